@@ -1,0 +1,1 @@
+"""Poison-resistant split federated learning on Flower."""

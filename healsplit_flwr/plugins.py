@@ -1,0 +1,67 @@
+"""Load a user's class or function from `package.module:name` or `path/to/file.py:name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from healsplit_flwr.errors import HealSplitError, unknown_name
+
+T = TypeVar("T")
+
+
+def is_reference(name: str) -> bool:
+    return ":" in name
+
+
+def absolute_reference(name: str) -> str:
+    """Make a file reference independent of the working directory; leave any other name as it is."""
+    location, _, attribute = name.rpartition(":")
+    return f"{Path(location).expanduser().resolve()}:{attribute}" if location.endswith(".py") else name
+
+
+def load_reference(reference: str) -> Any:
+    location, _, attribute = reference.rpartition(":")
+    try:
+        module = _import_file(location) if location.endswith(".py") else importlib.import_module(location)
+    except Exception as error:
+        raise HealSplitError(f"Cannot import {location!r}: {type(error).__name__}: {error}") from error
+    if not hasattr(module, attribute):
+        names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
+        raise unknown_name(f"name in {location}", attribute, names)
+    return getattr(module, attribute)
+
+
+def construct(factory: Callable[..., T], options: Mapping[str, Any], *, name: str) -> T:
+    """Call `factory` with options from the settings, where a dash may stand for an underscore."""
+    arguments = {key.replace("-", "_"): value for key, value in options.items()}
+    parameters = inspect.signature(factory).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for key in arguments.keys() - parameters.keys():
+            raise unknown_name(f"option of {name}", key, parameters)
+    try:
+        return factory(**arguments)
+    except (TypeError, ValueError) as error:
+        raise HealSplitError(f"Cannot build {name} with the options {dict(options)}: {error}") from error
+
+
+def _import_file(location: str) -> ModuleType:
+    path = Path(location).expanduser().resolve(strict=True)
+    name = f"healsplit_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # As for a script, the file may import its neighbors.
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,77 @@
+"""Plain values that the layers pass to one another."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from torch import Tensor
+
+Weights = dict[str, Tensor]
+"""A state dict: trainable parameters, floating-point buffers and integer counters."""
+
+Outcome = Literal["kept", "healed", "excluded", "failed"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What the whole federation agrees on: the class list and how an image becomes a tensor."""
+
+    classes: tuple[str, ...]
+    channels: int
+    size: int
+    mean: tuple[float, ...]
+    """Per channel, for pixels scaled to [0, 1]; `std` likewise."""
+    std: tuple[float, ...]
+
+
+class Samples(Protocol):
+    """Labeled images that are read a batch at a time."""
+
+    def __len__(self) -> int: ...
+
+    def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return normalized float32 images (rows, channels, size, size) and int64 labels."""
+        ...
+
+
+@dataclass(frozen=True)
+class Record:
+    """What one client sent in one round, in order: smashed data (samples, *cut) and labels (samples,)."""
+
+    smashed: Tensor
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Tensor) -> "Record":
+        return Record(self.smashed[rows], self.labels[rows])
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What became of one client's round, and why."""
+
+    outcome: Outcome
+    reason: str = ""
+    flagged: tuple[int, ...] = ()
+    """Rows of the client's record that the defense took out."""
+
+
+class Hooks:
+    """The points at which a client can depart from honest training. This base class never does."""
+
+    def draw(self, rows: Tensor) -> Tensor:
+        """Choose the rows of the local data to train on in this epoch."""
+        return rows
+
+    def inputs(self, images: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Change a batch before the client half sees it."""
+        return images, labels
+
+    def smashed(self, smashed: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Change a batch before it is sent. The returned gradient is propagated back through the result."""
+        return smashed, labels
+
+    def weights(self, trained: Weights) -> Weights:
+        """Change the client half before it is returned."""
+        return trained

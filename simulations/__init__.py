@@ -1,0 +1,1 @@
+"""Experiment grids for `healsplit sweep`."""
