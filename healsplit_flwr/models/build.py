@@ -1,0 +1,96 @@
+"""Build the two halves that the settings name, and make sure that they fit the task and each other."""
+
+import torch
+from torch import Tensor, nn
+
+from healsplit_flwr.config.groups import ModelSettings
+from healsplit_flwr.errors import HealSplitError, unknown_name
+from healsplit_flwr.models.base import Architecture, Halves, Pair, evaluating
+from healsplit_flwr.models.cnn import CNN
+from healsplit_flwr.models.custom import build_custom
+from healsplit_flwr.models.resnet import RESNET18, RESNET152
+from healsplit_flwr.models.vgg import VGG16
+from healsplit_flwr.plugins import is_reference, load_reference
+from healsplit_flwr.seeds import seeded
+from healsplit_flwr.types import Task
+
+MODELS: dict[str, Architecture] = {
+    "cnn": CNN,
+    "resnet18": RESNET18,
+    "resnet152": RESNET152,
+    "vgg16": VGG16,
+}
+
+_PROBE_SAMPLES = 2
+
+
+def build_halves(settings: ModelSettings, task: Task, seed: int) -> Halves:
+    """Return freshly initialized halves. The same arguments give the same weights in any process."""
+    if is_reference(settings.model):
+        load_reference(settings.model)  # Only the first import runs the file, which may draw random numbers.
+    with seeded(seed, "model"):
+        client, server = _construct(settings, task)
+        cut_shape = _probe(client, server, task, settings.model)  # Lazy layers draw their weights here.
+    _check_parameters(client, server, settings.model)
+    return Halves(client, server, cut_shape)
+
+
+def _construct(settings: ModelSettings, task: Task) -> Pair:
+    if is_reference(settings.model):
+        return build_custom(settings.model, task)
+    if settings.model not in MODELS:
+        error = unknown_name("model", settings.model, MODELS)
+        raise HealSplitError(f"{error} For your own, give module:function or file.py:function.")
+    architecture = MODELS[settings.model]
+    cut = settings.cut or architecture.cuts[0]
+    if cut not in architecture.cuts:
+        raise unknown_name(f"cut of {settings.model}", cut, architecture.cuts)
+    return architecture.build(task, cut, settings.bottleneck)
+
+
+def _probe(client: nn.Module, server: nn.Module, task: Task, model: str) -> tuple[int, ...]:
+    images = torch.randn(_PROBE_SAMPLES, task.channels, task.size, task.size)
+    with evaluating(client, server), torch.no_grad():
+        smashed = _forward(client, images, f"The client half of {model}", "images")
+        logits = _forward(server, smashed, f"The server half of {model}", "the client half's output")
+    if logits.shape[1:] != (len(task.classes),):
+        raise HealSplitError(
+            f"The server half of {model} gives outputs of shape {tuple(logits.shape[1:])} per sample, but "
+            f"the data has {len(task.classes)} classes. End it with one logit per class."
+        )
+    return tuple(smashed.shape[1:])
+
+
+def _forward(half: nn.Module, batch: Tensor, name: str, given: str) -> Tensor:
+    try:
+        output = half(batch)
+    except Exception as error:
+        raise HealSplitError(
+            f"{name} does not fit {given} of shape {tuple(batch.shape[1:])}: {error}. "
+            "Change its layers, or the image-size and channels settings."
+        ) from error
+    if not isinstance(output, Tensor):
+        raise HealSplitError(f"{name} returns a {type(output).__name__}. Make it return one tensor.")
+    if output.ndim < 2 or len(output) != len(batch) or not output.numel() or output.dtype != torch.float32:
+        raise HealSplitError(
+            f"{name} turns {len(batch)} samples into a {output.dtype} tensor of shape {tuple(output.shape)}. "
+            "Make it return float32 with one row per sample."
+        )
+    return output
+
+
+def _check_parameters(client: nn.Module, server: nn.Module, model: str) -> None:
+    for name, half in (("client", client), ("server", server)):
+        if not list(half.parameters()):
+            raise HealSplitError(f"The {name} half of {model} has no parameters. Move a layer into it.")
+        for key, value in half.state_dict().items():
+            if nn.parameter.is_lazy(value):
+                raise HealSplitError(
+                    f"The {name} half of {model} never uses the lazy layer that holds {key!r} in eval mode. "
+                    "Remove the layer or state its size."
+                )
+    if set(client.parameters()) & set(server.parameters()):
+        raise HealSplitError(
+            f"The halves of {model} share parameters, but they train on different machines. "
+            "Give each half its own layers."
+        )

@@ -1,0 +1,40 @@
+"""A user's own two halves, from `module:function` or `file.py:function`."""
+
+import inspect
+
+from torch import Tensor, nn
+
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models.base import Pair
+from healsplit_flwr.plugins import load_reference
+from healsplit_flwr.types import Task
+
+_CONTRACT = (
+    "It must be a function that takes any of the keyword arguments channels, size and classes, "
+    "and returns two torch modules: (client, server)."
+)
+
+
+def build_custom(reference: str, task: Task) -> Pair:
+    factory = load_reference(reference)
+    offered = {"channels": task.channels, "size": task.size, "classes": len(task.classes)}
+    try:
+        declared = inspect.signature(factory).parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared.values())
+        pair = factory(**{name: value for name, value in offered.items() if takes_all or name in declared})
+    except Exception as error:
+        raise HealSplitError(
+            f"The model {reference} failed: {type(error).__name__}: {error}. {_CONTRACT}"
+        ) from error
+    halves = pair if isinstance(pair, tuple | list) else [pair]
+    if len(halves) != 2 or not all(isinstance(half, nn.Module) for half in halves):
+        kinds = ", ".join(type(half).__name__ for half in halves)
+        raise HealSplitError(f"The model {reference} returned ({kinds}). {_CONTRACT}")
+    for half in halves:
+        half.register_forward_pre_hook(_copy_input)
+    return halves[0], halves[1]
+
+
+def _copy_input(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """A network cut just before an in-place ReLU or dropout would overwrite the recorded smashed data."""
+    return tuple(tensor.clone() for tensor in inputs)
