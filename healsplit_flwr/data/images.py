@@ -1,0 +1,85 @@
+"""The one way in which an image becomes a tensor, for training and for prediction alike."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps, UnidentifiedImageError
+from torch import Tensor
+
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.types import Task
+
+MAX_PIXELS = 64_000_000
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
+)
+# Pillow goes by content, not by extension, and would hand some other formats to external programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_TOO_LARGE = f"it is past the limit of {MAX_PIXELS:,} pixels; scale it down"
+
+
+class UnreadableImage(HealSplitError):
+    """One file that cannot be used. `cause` says why, without the path."""
+
+    def __init__(self, path: Path | str, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.path}: {self.cause}."
+
+
+def read_image(path: Path | str, task: Task) -> Tensor:
+    """Decode a file into uint8 pixels (channels, size, size), or raise `UnreadableImage`."""
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            # Only the header has been read so far.
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(_TOO_LARGE)
+            ImageOps.exif_transpose(image, in_place=True)
+            return torch.from_numpy(fit_image(image, task))
+    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
+        raise UnreadableImage(path, _cause(error)) from error
+
+
+def fit_image(image: Image.Image, task: Task) -> np.ndarray:
+    """Convert an upright image to the task's channels and stretch it to the task's square."""
+    image = _eight_bit(image)
+    if image.has_transparency_data:
+        # Dropping alpha would expose whatever color hides under it, often black under black ink.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if task.channels == 1 else "RGB")
+    pixels = np.asarray(image.resize((task.size, task.size), Image.Resampling.BILINEAR))
+    return np.atleast_3d(pixels).transpose(2, 0, 1).copy()
+
+
+def normalize(images: Tensor, task: Task) -> Tensor:
+    """Turn uint8 pixels (..., channels, size, size) into the float32 input of the model."""
+    mean = torch.tensor(task.mean, device=images.device).view(-1, 1, 1)
+    std = torch.tensor(task.std, device=images.device).view(-1, 1, 1)
+    return (images.float() / 255 - mean) / std
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scale deep gray images, which Pillow's own conversion would clip at 255."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    white = 1 if image.mode == "F" else 65535
+    values = np.asarray(image, dtype=np.float32)
+    if not (values.min() >= 0 and values.max() <= white):
+        raise ValueError(f"its values are not all between 0 and {white}; save it with 8 or 16 bits")
+    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+
+
+def _cause(error: Exception) -> str:
+    match error:
+        case FileNotFoundError() | NotADirectoryError():
+            return "the file does not exist"
+        case UnidentifiedImageError():
+            return f"it is damaged, or not an image in one of the formats {', '.join(_FORMATS)}"
+        case Image.DecompressionBombError() | Image.DecompressionBombWarning():
+            return _TOO_LARGE
+        case OSError(strerror=str(reason)):
+            return reason.lower()
+    return str(error) or type(error).__name__

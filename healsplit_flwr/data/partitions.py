@@ -1,0 +1,111 @@
+"""Who holds which training samples in a simulated federation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.source import first_few
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.seeds import derive_seed
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Sorted indices into the data set. Every training sample is in exactly one of the arrays."""
+
+    clients: list[np.ndarray]
+    root: np.ndarray
+    """The server's own clean samples."""
+    names: tuple[str, ...] = ()
+    """The clients' sites, for the partition by site."""
+
+
+def partition(dataset: Dataset, settings: DataSettings) -> Partition:
+    """Deal the training samples to the clients, then move the server's root samples out of their shards."""
+    train = dataset.train
+    if settings.clients + settings.root_samples > len(train):
+        root = f" and {settings.root_samples:,} root-samples for the server" if settings.root_samples else ""
+        raise HealSplitError(
+            f"There are only {len(train):,} training samples for {settings.clients:,} clients{root}. "
+            f"Lower clients{' or root-samples' if root else ''}, or add data."
+        )
+    rng = np.random.default_rng(derive_seed(settings.seed, "partition"))
+    owners = _RULES[settings.partition](dataset, settings, rng)
+    in_root = _choose_root(dataset.labels[train], settings)
+    owners, dealt = owners[~in_root], train[~in_root]
+    ends = np.bincount(owners, minlength=settings.clients).cumsum()
+    clients = np.split(dealt[owners.argsort(kind="stable")], ends[:-1])
+    return Partition(clients, train[in_root], _site_names(dataset) if settings.partition == "site" else ())
+
+
+def _iid(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
+    return rng.permutation(len(dataset.train)) % settings.clients
+
+
+def _biased(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
+    """A sample joins its class's group with probability q, else any other. q = 1 / classes is IID."""
+    labels, classes = dataset.labels[dataset.train], len(dataset.task.classes)
+    elsewhere = (labels + rng.integers(1, classes, len(labels))) % classes
+    groups = np.where(rng.random(len(labels)) < settings.q, labels, elsewhere)
+    if settings.clients <= classes:
+        return groups % settings.clients
+    members = np.bincount(np.arange(settings.clients) % classes)
+    return groups + classes * rng.integers(members[groups])
+
+
+def _dirichlet(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
+    """One draw per class. Drawing again until no client is empty might never end for a small alpha."""
+    labels = dataset.labels[dataset.train]
+    # Past these bounds the shares no longer change, but the sampler's arithmetic breaks down.
+    alphas = np.full(settings.clients, np.clip(settings.alpha, 1e-9, 1e9))
+    owners = np.empty(len(labels), np.int64)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        owners[rows] = rng.choice(settings.clients, len(rows), p=rng.dirichlet(alphas))
+    return owners
+
+
+def _by_site(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
+    names, sites = _site_names(dataset), dataset.sites[dataset.train]
+    if not names:
+        raise HealSplitError(
+            f"The partition 'site' needs sites, and this {settings.dataset} data names none. They come from "
+            "a manifest's column 'site', or the column 'dataset' of HAM10000's metadata from Dataverse."
+        )
+    if blank := np.count_nonzero(sites == ""):
+        raise HealSplitError(f"No site is given for {blank:,} of the training samples. Fill in that column.")
+    if len(names) != settings.clients:
+        raise HealSplitError(
+            f"The partition 'site' makes one client of each site ({first_few(names, 20)}), "
+            f"but clients is {settings.clients}. Set clients to {len(names)}."
+        )
+    return np.searchsorted(names, sites)
+
+
+def _site_names(dataset: Dataset) -> tuple[str, ...]:
+    return tuple(name for name in np.unique(dataset.sites).tolist() if name)
+
+
+def _choose_root(labels: np.ndarray, settings: DataSettings) -> np.ndarray:
+    """Mark samples from each class in turn, leaving the clients half of a rare class where that can be."""
+    rng = np.random.default_rng(derive_seed(settings.seed, "root"))
+    turn = np.empty(len(labels), np.int64)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        turn[rows] = rng.permutation(len(rows))
+    past_half = turn >= np.bincount(labels)[labels] // 2
+    chosen = np.zeros(len(labels), bool)
+    chosen[np.lexsort((rng.random(len(labels)), turn, past_half))[: settings.root_samples]] = True
+    return chosen
+
+
+_RULES: dict[str, Callable[[Dataset, DataSettings, np.random.Generator], np.ndarray]] = {
+    "iid": _iid,
+    "q": _biased,
+    "dirichlet": _dirichlet,
+    "site": _by_site,
+}
+"""Each returns the client of every training sample."""

@@ -1,0 +1,37 @@
+"""The data sets by name. To add one, write its `Source` in a file of its own and give it a row here."""
+
+from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.data.cifar10 import CIFAR10
+from healsplit_flwr.data.folder import FOLDER
+from healsplit_flwr.data.ham10000 import HAM10000
+from healsplit_flwr.data.manifest import MANIFEST
+from healsplit_flwr.data.mnist import FASHION_MNIST, MNIST
+from healsplit_flwr.data.mnist5k import MNIST_5K
+from healsplit_flwr.data.source import Catalog, Source
+from healsplit_flwr.errors import HealSplitError, unknown_name
+
+DATASETS: dict[str, Source] = {
+    "mnist-5k": MNIST_5K,
+    "mnist": MNIST,
+    "fashion-mnist": FASHION_MNIST,
+    "cifar10": CIFAR10,
+    "ham10000": HAM10000,
+    "folder": FOLDER,
+    "manifest": MANIFEST,
+}
+
+
+def find_source(name: str) -> Source:
+    if name not in DATASETS:
+        raise unknown_name("data set", name, DATASETS)
+    return DATASETS[name]
+
+
+def read_catalog(settings: DataSettings, progress: bool = False) -> Catalog:
+    try:
+        return find_source(settings.dataset).read(settings, progress)
+    except OSError as error:
+        raise HealSplitError(
+            f"Cannot read {error.filename or settings.data_dir}: {error.strerror or error}. "
+            "Check data-dir and its permissions."
+        ) from error

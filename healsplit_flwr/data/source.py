@@ -1,0 +1,83 @@
+"""What a data set's reader provides. Everything after that is common to all data sets."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.errors import HealSplitError
+
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Images that came in one array: uint8 (samples, channels, height, width), and its key in the cache."""
+
+    pixels: np.ndarray
+    key: str
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A data set's samples, in columns of equal length. A column that the data lacks is empty."""
+
+    images: Sequence[Path] | Packed
+    labels: Sequence[str]
+    splits: Sequence[str] = ()
+    """Each is "train", "validation" or "test"."""
+    groups: Sequence[str] = ()
+    """Samples with the same non-empty group stay on one side of every split."""
+    sites: Sequence[str] = ()
+    lines: Sequence[int] = ()
+    """Where each sample stands in the table that lists it."""
+    declared_classes: Sequence[str] = ()
+    """Classes that exist even if no sample has them."""
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """One row of `DATASETS`. The defaults suit photographs of unknown origin."""
+
+    summary: str
+    read: Callable[[DataSettings, bool], Catalog]
+    """Takes the settings and whether to show progress."""
+    classes: tuple[str, ...] = ()
+    """Empty where the user's files name the classes."""
+    size: int = 64
+    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    """One value per channel of the data; `std` likewise."""
+    std: tuple[float, ...] = (0.25, 0.25, 0.25)
+
+
+def data_path(settings: DataSettings, expected: str) -> Path:
+    """Return `data-dir` as an existing absolute path. `expected` says what it should name."""
+    if not settings.data_dir:
+        raise HealSplitError(f"The data set {settings.dataset!r} needs data-dir: set it to {expected}.")
+    path = Path(settings.data_dir).expanduser().absolute()
+    if not path.exists():
+        raise HealSplitError(f"{path} does not exist. Set data-dir to {expected}.")
+    return path
+
+
+def visible(folder: Path) -> list[Path]:
+    """List a folder in a fixed order, without what file managers and archivers leave in it."""
+    litter = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+    found = (path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in litter)
+    return sorted(found, key=lambda path: path.name)
+
+
+def first_few(items: Iterable[object], limit: int = 5) -> str:
+    names = [str(item) for item in items]
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
