@@ -49,9 +49,14 @@ class FedDMC(Rule):
         """Shed small branches as noise, then take the child that holds most clients, if there is one."""
         half, noise = node.count // 2, 0
         while not node.is_leaf():
-            smaller, larger = sorted((node.left, node.right), key=lambda child: child.count)
+            larger, smaller = sorted((node.left, node.right), key=_precedence)
             if smaller.count >= self.min_cluster or noise >= half:
                 return larger if larger.count > half else node
             noise += smaller.count
             node = larger
         return node
+
+
+def _precedence(node: ClusterNode) -> tuple[int, int]:
+    """Larger branches first. As in the other rules, a tie goes to the lowest id."""
+    return -node.count, min(node.pre_order())
