@@ -1,5 +1,19 @@
 """One validated, frozen settings model, and the parts of it that each role may see."""
 
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
+from healsplit_flwr.config.server import DefenseSettings, Limits
+from healsplit_flwr.config.settings import ClientSettings, MainServerSettings, Settings
+from healsplit_flwr.config.sources import load_settings
 
-__all__ = ["AttackSettings", "DataSettings", "ModelSettings", "TrainingSettings"]
+__all__ = [
+    "AttackSettings",
+    "ClientSettings",
+    "DataSettings",
+    "DefenseSettings",
+    "Limits",
+    "MainServerSettings",
+    "ModelSettings",
+    "Settings",
+    "TrainingSettings",
+    "load_settings",
+]

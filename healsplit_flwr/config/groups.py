@@ -16,7 +16,7 @@ class DataSettings(Group):
     data_dir: str = ""
     classes: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
     image_size: int = Field(0, ge=0, le=224)
-    channels: Literal[0, 1, 3] = 0
+    channels: Annotated[Literal[0, 1, 3], BeforeValidator(int)] = 0
     test_ratio: float = Field(0.2, ge=0, lt=1)
     validation_ratio: float = Field(0.1, ge=0, lt=1)
     skip_unreadable: bool = False

@@ -1,0 +1,1 @@
+"""Combine the updates of a round into one."""

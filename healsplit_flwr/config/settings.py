@@ -1,0 +1,48 @@
+"""All settings of a run, and the views that clients and the main server receive."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from healsplit_flwr.config.base import Options
+from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
+from healsplit_flwr.config.server import DefenseSettings, Limits
+from healsplit_flwr.seeds import derive_seed
+
+
+class ClientSettings(AttackSettings, TrainingSettings, ModelSettings, DataSettings):
+    """What a client is told: nothing of the defense, and a seed that does not reveal the server's."""
+
+
+class MainServerSettings(TrainingSettings, ModelSettings):
+    """What the main server is told: nothing of the data's owners or of any attack."""
+
+    seed: int
+    defense: DefenseSettings
+
+
+class Settings(AttackSettings, TrainingSettings, ModelSettings, DataSettings):
+    """Every setting of a run."""
+
+    rounds: int = Field(20, ge=1)
+    participation: float = Field(1.0, gt=0, le=1)
+    strategy: str = "healsplit"
+    strategy_options: Options = Field(default_factory=dict)
+    aggregation: Literal["joint", "per-half"] = "joint"
+    evaluation: Literal["central", "federated"] = "central"
+    round_timeout: float = Field(3600.0, gt=0)
+    quorum: float = Field(0.5, gt=0, le=1)
+    out: str = ""
+    defense: DefenseSettings = DefenseSettings()
+    limits: Limits = Limits()
+
+    def for_clients(self) -> ClientSettings:
+        root_samples = self.root_samples if self.strategy == "fltrust" else 0
+        return self.only(ClientSettings, seed=derive_seed(self.seed, "clients"), root_samples=root_samples)
+
+    def for_main_server(self) -> MainServerSettings:
+        return self.only(MainServerSettings, seed=derive_seed(self.seed, "main server"))
+
+    def participants(self, clients: int) -> int:
+        """How many of `clients` are invited to a round."""
+        return max(1, round(self.participation * clients))

@@ -1,0 +1,98 @@
+"""Settings from files, flags and Flower's run config, with errors that name the key."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from pydantic import ValidationError
+
+from healsplit_flwr.config.base import Group
+from healsplit_flwr.config.settings import Settings
+from healsplit_flwr.errors import HealSplitError, unknown_name
+from healsplit_flwr.plugins import absolute_reference
+
+G = TypeVar("G", bound=Group)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise HealSplitError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise HealSplitError(f"{path} is not TOML in UTF-8: {error}") from error
+
+
+def parse_assignment(text: str) -> dict[str, Any]:
+    """Read `key=value`. Options of strategies and attacks are TOML values, or else text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not key:
+        raise HealSplitError(f"Expected key=value, not {text!r}.")
+    # Any other setting has a type that reads its text, and guessing would turn a folder "1.10" into 1.1.
+    if "options." in key or value[:1] in ("'", '"', "["):
+        try:
+            return {key: tomllib.loads(f"value = {value}")["value"]}
+        except tomllib.TOMLDecodeError:
+            pass
+    return {key: value}
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def parse(group: type[G], *layers: Mapping[str, Any]) -> G:
+    """Validate layers of nested or dotted keys. A later layer overrides an earlier one."""
+    fields = dict(_fields(group))
+    nested: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in flatten(layer):
+            *tables, last = path = key.replace("_", "-").split(".")
+            if ".".join(path) not in fields and not (path[0] in fields and path[0].endswith("-options")):
+                raise unknown_name("setting", key, fields)
+            table = nested
+            for name in tables:
+                if not isinstance(table.get(name), dict):
+                    table[name] = {}
+                table = table[name]
+            table[last] = value
+    try:
+        return group.model_validate(nested)
+    except ValidationError as error:
+        raise HealSplitError("\n".join(_explain(problem, fields) for problem in error.errors())) from None
+
+
+def load_settings(*layers: Mapping[str, Any]) -> Settings:
+    """Build a run's settings, with paths made absolute: its processes start in other folders."""
+    settings = parse(Settings, *layers)
+    paths = {"data_dir": settings.data_dir, "out": settings.out}
+    return settings.only(
+        Settings,
+        model=absolute_reference(settings.model),
+        strategy=absolute_reference(settings.strategy),
+        attack="+".join(absolute_reference(name.strip()) for name in settings.attack.split("+")),
+        **{name: str(Path(path).expanduser().resolve()) for name, path in paths.items() if path},
+    )
+
+
+def _fields(group: type[Group], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for field in group.model_fields.values():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Group):
+            yield from _fields(field.annotation, f"{prefix}{field.alias}.")
+        else:
+            yield f"{prefix}{field.alias}", field.annotation
+
+
+def _explain(problem: Any, fields: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"The setting {key!r} is missing."
+    if get_origin(fields.get(key)) is Literal:
+        return str(unknown_name(key, str(problem["input"]), map(str, get_args(fields[key]))))
+    hint = " Ratios are fractions: 0.2 is 20%." if key.endswith("-ratio") else ""
+    return f"Bad value {problem['input']!r} for {key!r}: {problem['msg'].removeprefix('Value error, ')}.{hint}"

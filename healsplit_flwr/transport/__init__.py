@@ -1,0 +1,1 @@
+"""The gRPC protocol between the main server and its callers."""

@@ -1,0 +1,79 @@
+"""The ServerApp's calls to the main server."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from healsplit_flwr.config import MainServerSettings
+from healsplit_flwr.state import pack, unpack
+from healsplit_flwr.transport.channel import Endpoint, MainServerError, call_metadata
+from healsplit_flwr.transport.codec import chunks
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
+from healsplit_flwr.transport.v1.main_server_pb2_grpc import MainServerStub
+from healsplit_flwr.types import Task
+
+
+class Control:
+    """One method per control call. Every failure is a MainServerError."""
+
+    def __init__(self, endpoint: Endpoint, credential: str) -> None:
+        self.endpoint = endpoint
+        self._channel = endpoint.connect()
+        self._stub = MainServerStub(self._channel)
+        self._metadata = call_metadata(credential)
+
+    def start_run(self, settings: MainServerSettings, task: Task, *, wait: float = 60.0) -> None:
+        """Begin a run, giving a main server that is still starting `wait` seconds to appear."""
+        with self._errors():
+            try:
+                grpc.channel_ready_future(self._channel).result(timeout=wait)
+            except grpc.FutureTimeoutError:
+                self._stub.CloseRound(pb.Empty(), timeout=5)  # Fails with the cause, which the wait hides.
+        spec = pb.RunSpec(settings_json=settings.model_dump_json(), task_json=json.dumps(dataclasses.asdict(task)))
+        self._call("StartRun", spec)
+
+    def put(self, name: str, state: Any) -> None:
+        self._call("Put", chunks(name, pack(state)))
+
+    def get(self, name: str) -> Any:
+        with self._errors():
+            return unpack(b"".join(chunk.data for chunk in self._call("Get", pb.Name(name=name))))
+
+    def open_round(
+        self,
+        server_round: int,
+        clients: Sequence[str],
+        *,
+        proximal_mu: float = 0.0,
+        record: bool = False,
+        evaluate: bool = False,
+    ) -> dict[str, str]:
+        """Return each client's token."""
+        spec = pb.RoundSpec(
+            round=server_round, clients=clients, proximal_mu=proximal_mu, record=record, evaluate=evaluate
+        )
+        return dict(self._call("OpenRound", spec).tokens)
+
+    def close_round(self) -> dict[str, pb.Tally]:
+        return dict(self._call("CloseRound", pb.Empty()).tallies)
+
+    def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
+        return self._call("Heal", pb.HealRequest(clients=clients, substitute=substitute))
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _call(self, method: str, request: Any) -> Any:
+        with self._errors():
+            return getattr(self._stub, method)(request, metadata=self._metadata)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise MainServerError(self.endpoint.address, error) from None

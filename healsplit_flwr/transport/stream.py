@@ -1,0 +1,43 @@
+"""A client's stream to the main server."""
+
+import queue
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import grpc
+from torch import Tensor
+
+from healsplit_flwr.transport.channel import Endpoint, MainServerError, call_metadata
+from healsplit_flwr.transport.codec import decode, encode
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
+from healsplit_flwr.transport.v1.main_server_pb2_grpc import MainServerStub
+
+
+@contextmanager
+def open_stream(
+    endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None
+) -> Iterator[Callable[[Tensor, Tensor], Tensor]]:
+    """Yield a function from smashed data and labels to their gradient, which is empty in an evaluation.
+
+    Leaving the block normally tells the main server that the client finished; an exception cancels the stream.
+    """
+    outbox: queue.SimpleQueue[pb.Batch | None] = queue.SimpleQueue()
+    with endpoint.connect() as channel:
+        call = MainServerStub(channel).Exchange(
+            iter(outbox.get, None), metadata=call_metadata(token, client), timeout=timeout
+        )
+
+        def exchange(smashed: Tensor, labels: Tensor) -> Tensor:
+            outbox.put(pb.Batch(smashed=encode(smashed), labels=encode(labels)))
+            answer = next(call)
+            return decode(answer.gradient) if answer.HasField("gradient") else smashed.new_empty(0)
+
+        try:
+            yield exchange
+            outbox.put(None)
+            list(call)
+        except grpc.RpcError as error:
+            raise MainServerError(endpoint.address, error) from None
+        finally:
+            call.cancel()
+            outbox.put(None)

@@ -1,0 +1,164 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ("type", "shape", "data")
+    class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        TYPE_UNSPECIFIED: _ClassVar[Tensor.Type]
+        FLOAT32: _ClassVar[Tensor.Type]
+        INT64: _ClassVar[Tensor.Type]
+    TYPE_UNSPECIFIED: Tensor.Type
+    FLOAT32: Tensor.Type
+    INT64: Tensor.Type
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    type: Tensor.Type
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, type: _Optional[_Union[Tensor.Type, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Batch(_message.Message):
+    __slots__ = ("smashed", "labels")
+    SMASHED_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    smashed: Tensor
+    labels: Tensor
+    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class Gradient(_message.Message):
+    __slots__ = ("gradient",)
+    GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    gradient: Tensor
+    def __init__(self, gradient: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class RunSpec(_message.Message):
+    __slots__ = ("settings_json", "task_json")
+    SETTINGS_JSON_FIELD_NUMBER: _ClassVar[int]
+    TASK_JSON_FIELD_NUMBER: _ClassVar[int]
+    settings_json: str
+    task_json: str
+    def __init__(self, settings_json: _Optional[str] = ..., task_json: _Optional[str] = ...) -> None: ...
+
+class Name(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ("name", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data: bytes
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class RoundSpec(_message.Message):
+    __slots__ = ("round", "clients", "proximal_mu", "record", "evaluate")
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    PROXIMAL_MU_FIELD_NUMBER: _ClassVar[int]
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    EVALUATE_FIELD_NUMBER: _ClassVar[int]
+    round: int
+    clients: _containers.RepeatedScalarFieldContainer[str]
+    proximal_mu: float
+    record: bool
+    evaluate: bool
+    def __init__(self, round: _Optional[int] = ..., clients: _Optional[_Iterable[str]] = ..., proximal_mu: _Optional[float] = ..., record: _Optional[bool] = ..., evaluate: _Optional[bool] = ...) -> None: ...
+
+class Tokens(_message.Message):
+    __slots__ = ("tokens",)
+    class TokensEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: _containers.ScalarMap[str, str]
+    def __init__(self, tokens: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Tally(_message.Message):
+    __slots__ = ("failure", "samples", "steps", "loss", "confusion")
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    CONFUSION_FIELD_NUMBER: _ClassVar[int]
+    failure: str
+    samples: int
+    steps: int
+    loss: float
+    confusion: Tensor
+    def __init__(self, failure: _Optional[str] = ..., samples: _Optional[int] = ..., steps: _Optional[int] = ..., loss: _Optional[float] = ..., confusion: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class Tallies(_message.Message):
+    __slots__ = ("tallies",)
+    class TalliesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tally
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tally, _Mapping]] = ...) -> None: ...
+    TALLIES_FIELD_NUMBER: _ClassVar[int]
+    tallies: _containers.MessageMap[str, Tally]
+    def __init__(self, tallies: _Optional[_Mapping[str, Tally]] = ...) -> None: ...
+
+class HealRequest(_message.Message):
+    __slots__ = ("clients", "substitute")
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    SUBSTITUTE_FIELD_NUMBER: _ClassVar[int]
+    clients: _containers.RepeatedScalarFieldContainer[str]
+    substitute: bool
+    def __init__(self, clients: _Optional[_Iterable[str]] = ..., substitute: _Optional[bool] = ...) -> None: ...
+
+class Verdict(_message.Message):
+    __slots__ = ("outcome", "reason", "flagged", "allowance")
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    FLAGGED_FIELD_NUMBER: _ClassVar[int]
+    ALLOWANCE_FIELD_NUMBER: _ClassVar[int]
+    outcome: str
+    reason: str
+    flagged: _containers.RepeatedScalarFieldContainer[int]
+    allowance: float
+    def __init__(self, outcome: _Optional[str] = ..., reason: _Optional[str] = ..., flagged: _Optional[_Iterable[int]] = ..., allowance: _Optional[float] = ...) -> None: ...
+
+class HealReport(_message.Message):
+    __slots__ = ("verdicts", "metrics", "networks_changed")
+    class VerdictsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Verdict
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Verdict, _Mapping]] = ...) -> None: ...
+    class MetricsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    VERDICTS_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    NETWORKS_CHANGED_FIELD_NUMBER: _ClassVar[int]
+    verdicts: _containers.MessageMap[str, Verdict]
+    metrics: _containers.ScalarMap[str, float]
+    networks_changed: bool
+    def __init__(self, verdicts: _Optional[_Mapping[str, Verdict]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., networks_changed: _Optional[bool] = ...) -> None: ...
