@@ -1,0 +1,73 @@
+import re
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parameters_to_vector
+
+from healsplit_flwr.config.groups import ModelSettings
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import MODELS, build_halves
+
+CUTS = [(name, cut) for name, architecture in MODELS.items() for cut in architecture.cuts]
+
+
+@pytest.mark.parametrize(("name", "cut"), CUTS)
+def test_every_cut_has_the_documented_shape(name, cut, task, manual):
+    default = r" \(default\)" if cut == MODELS[name].cuts[0] else ""
+    row = re.search(rf"\| `{name}` \| `{cut}`{default} \| (\d+) \| (\d+) \| (\d+) \|", manual)
+    width, small, large = map(int, row.groups())
+    variants = [(1, 28, 0, (width, small, small)), (3, 224, 3, (3, large, large))]
+    if name != "resnet152":  # Slow even without weights, and built by the same code as resnet18.
+        variants += [(3, 28, 5, (5, small, small)), (1, 224, 0, (width, large, large))]
+    for channels, size, bottleneck, expected in variants:
+        settings = ModelSettings(model=name, cut=cut, bottleneck=bottleneck)
+        with torch.device("meta"):
+            halves = build_halves(settings, replace(task, channels=channels, size=size), seed=0)
+        assert halves.cut_shape == expected
+
+
+@pytest.mark.parametrize(("name", "side"), [("cnn", 32), ("resnet18", 17), ("vgg16", 33)])
+def test_an_odd_image_size_fits(name, side, task):
+    with torch.device("meta"):
+        halves = build_halves(ModelSettings(model=name), replace(task, size=65), seed=0)
+    assert halves.cut_shape == (3, side, side)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_single_small_image_trains_both_halves(name, task):
+    halves = build_halves(ModelSettings(model=name), task, seed=0)
+    image = torch.randn(1, 3, 28, 28, generator=torch.Generator().manual_seed(0))
+    nn.functional.cross_entropy(halves.server(halves.client(image)), torch.tensor([1])).backward()
+    for half in (halves.client, halves.server):
+        assert all(parameter.grad.isfinite().all() for parameter in half.parameters())
+        assert next(half.parameters()).grad.any()
+
+
+def test_the_seed_alone_decides_the_weights(task):
+    def weights(seed):
+        halves = build_halves(ModelSettings(), task, seed)
+        return parameters_to_vector([*halves.client.parameters(), *halves.server.parameters()])
+
+    first = weights(0)
+    torch.rand(1)
+    stream = torch.get_rng_state()
+    assert torch.equal(weights(0), first)
+    assert not torch.equal(weights(1), first)
+    assert torch.equal(torch.get_rng_state(), stream)
+
+
+def test_probing_leaves_batch_norm_fresh_and_training(task):
+    norm = build_halves(ModelSettings(), task, seed=0).client.block1[1]
+    assert norm.training
+    assert not norm.running_mean.any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"model": "resnet-18"}, "Did you mean 'resnet18'"), ({"cut": "block3"}, "Choices: block1, block2")],
+)
+def test_an_unknown_name_gets_the_choices(settings, message, task):
+    with pytest.raises(HealSplitError, match=message):
+        build_halves(ModelSettings(**settings), task, seed=0)

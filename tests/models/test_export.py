@@ -1,0 +1,109 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from healsplit_flwr.config.groups import ModelSettings
+from healsplit_flwr.data import normalize, read_image
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import build_halves
+from healsplit_flwr.models.base import evaluating
+from healsplit_flwr.models.export import export_model
+
+WITHOUT_THE_PACKAGE = """
+import sys
+sys.modules["healsplit_flwr"] = sys.modules["torchvision"] = None  # Importing either now fails.
+"""
+RUN_EXPORTS = """
+pixels = torch.load("pixels.pt")
+models = {name: torch.export.load(f"{name}.pt2").module() for name in ("resnet18", "own")} | {"cnn": model}
+torch.save({name: [model(pixels[:1]), model(pixels)] for name, model in models.items()}, "logits.pt")
+print(json.dumps(about))
+"""
+OWN_SERVER = """
+class Server(nn.Linear):
+    def forward(self, smashed):
+        logits = super().forward(smashed)
+        return {}
+
+def halves():
+    return nn.Sequential(nn.Flatten(), nn.LazyLinear(8), nn.Dropout()), Server(8, 3)
+"""
+
+
+def in_run_logits(halves, pixels, task):
+    with evaluating(halves.client, halves.server), torch.no_grad():
+        return halves.server(halves.client(normalize(pixels, task)))
+
+
+def test_torch_alone_reproduces_the_runs_predictions(trained, own_model, task, snippets, tmp_path):
+    models = {
+        "cnn": trained(ModelSettings()),
+        "resnet18": trained(ModelSettings(model="resnet18")),
+        "own": trained(own_model(OWN_SERVER.format("logits.squeeze()"))),
+    }
+    for name, halves in models.items():
+        export_model(tmp_path / ("model.pt2" if name == "cnn" else f"{name}.pt2"), halves, task)
+        assert halves.client.training
+    (tmp_path / "my_model.py").unlink()
+    assert b"my_model.py" not in (tmp_path / "own.pt2").read_bytes()
+    random = np.random.default_rng(0)
+    pixels = torch.from_numpy(random.integers(256, size=(5, 3, 28, 28), dtype=np.uint8))
+    torch.save(pixels, tmp_path / "pixels.pt")
+    Image.fromarray(random.integers(256, size=(9, 40, 3), dtype=np.uint8)).save(tmp_path / "scan.png")
+
+    command = [
+        sys.executable,
+        "-I",
+        "-Xutf8",
+        "-c",
+        WITHOUT_THE_PACKAGE + snippets[1] + RUN_EXPORTS,
+        "scan.png",
+    ]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8", timeout=300)
+    assert result.returncode == 0, result.stderr
+
+    for name, (single, batch) in torch.load(tmp_path / "logits.pt").items():
+        expected = in_run_logits(models[name], pixels, task)
+        torch.testing.assert_close(batch, expected)
+        torch.testing.assert_close(single, expected[:1])
+    answer, about = result.stdout.splitlines()
+    label, confidence = answer.split("\t")
+    scan = in_run_logits(models["cnn"], read_image(tmp_path / "scan.png", task)[None], task).softmax(1)
+    assert label == task.classes[scan.argmax()]
+    assert float(confidence) == pytest.approx(scan.max().item(), abs=1e-4)
+    assert json.loads(about) == {
+        "format": 1,
+        "classes": ["01", "NA", "nævus"],
+        "channels": 3,
+        "size": 28,
+        "mean": [0.5, 0.4, 0.3],
+        "std": [0.2, 0.25, 0.3],
+    }
+
+
+def test_pixels_that_are_already_scaled_are_refused_not_mislabeled(own_model, task, tmp_path):
+    halves = build_halves(own_model(OWN_SERVER.format("logits")), task, seed=0)
+    export_model(tmp_path / "model.pt2", halves, task)
+    model = torch.export.load(tmp_path / "model.pt2").module()
+    with pytest.raises(RuntimeError, match="dtype"):
+        model(torch.rand(2, 3, 28, 28))
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        "logits if logits.sum() > 0 else -logits",
+        "-logits if len(logits) == 1 else logits",
+        "-logits if logits.shape[0] == 1 else logits",
+    ],
+)
+def test_a_model_that_branches_is_refused_and_nothing_is_written(own_model, task, tmp_path, returned):
+    halves = build_halves(own_model(OWN_SERVER.format(returned)), task, seed=0)
+    with pytest.raises(HealSplitError, match=r"Cannot export this model: .* must not branch"):
+        export_model(tmp_path / "model.pt2", halves, task)
+    assert not (tmp_path / "model.pt2").exists()
