@@ -101,7 +101,7 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     sites = np.where(splits == "train", np.array(catalog.sites or [""] * count)[readable], "")
 
     train, validation, test = (np.flatnonzero(splits == name) for name in ("train", "validation", "test"))
-    if not catalog.splits:
+    if "test" not in catalog.splits:
         # Without the seed, so that what one run is tuned on is never what another is tested on.
         train, test = hold_out(train, labels, groups, settings.test_ratio, "test")
     if not len(validation):

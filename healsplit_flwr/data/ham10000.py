@@ -1,12 +1,13 @@
 """HAM10000 (Tschandl, Rosendahl and Kittler), as Harvard Dataverse and Kaggle distribute it."""
 
+import unicodedata
 from pathlib import Path
 
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.folder import files_below
 from healsplit_flwr.data.images import IMAGE_SUFFIXES
 from healsplit_flwr.data.source import Catalog, Source, data_path, visible
-from healsplit_flwr.data.tables import read_table, row_error
+from healsplit_flwr.data.tables import Row, read_table, row_error
 from healsplit_flwr.errors import HealSplitError
 
 _CLASSES = ("akiec", "bcc", "bkl", "df", "mel", "nv", "vasc")
@@ -36,11 +37,15 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
     names = [row.cells["image_id"] for row in rows]
     return Catalog(
         images=[files.get(name.lower()) or table.parent / f"{name}.jpg" for name in names],
-        labels=[row.cells["dx"].lower() for row in rows],
-        groups=[row.cells["lesion_id"].lower() for row in rows],
-        sites=[row.cells["dataset"].lower() for row in rows],
+        labels=[_folded(row, "dx") for row in rows],
+        groups=[_folded(row, "lesion_id") for row in rows],
+        sites=[_folded(row, "dataset") for row in rows],
         lines=[row.line for row in rows],
     )
+
+
+def _folded(row: Row, column: str) -> str:
+    return unicodedata.normalize("NFC", row.cells[column].lower())
 
 
 def _find_metadata(root: Path) -> Path:

@@ -39,6 +39,8 @@ def read_image(path: Path | str, task: Task) -> Tensor:
                 raise ValueError(_TOO_LARGE)
             ImageOps.exif_transpose(image, in_place=True)
             return torch.from_numpy(fit_image(image, task))
+    except MemoryError:
+        raise  # Not the file's fault, so the cache must not remember it as unreadable.
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         raise UnreadableImage(path, _cause(error)) from error
 

@@ -30,11 +30,12 @@ def inspect_dataset(settings: DataSettings, progress: bool = False) -> Inspectio
 
     empty = absent(dataset.labels)
     warnings += [f"The class {name!r} has no readable images." for name in classes[empty].tolist()]
-    no_test = "The data's own split has none." if catalog.splits else "Raise test-ratio or add data."
+    own_test = "test" in catalog.splits
+    no_test = "None of the data's own can be read." if own_test else "Raise test-ratio or add data."
     for name, indices, wanted, advice in (
         ("training", dataset.train, True, "Nothing can be trained on this data."),
         ("validation", dataset.validation, settings.validation_ratio, "Raise validation-ratio or add data."),
-        ("test", dataset.test, catalog.splits or settings.test_ratio, no_test),
+        ("test", dataset.test, own_test or settings.test_ratio, no_test),
     ):
         if not len(indices):
             if wanted:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from healsplit_flwr.errors import HealSplitError
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
             raise row_error(path, line, f"the column {blank[0]!r} is empty. Fill it in or remove the row")
         if any("\n" in value for value in values.values()):
             raise row_error(path, line, "a value runs over several lines. Check the quotation marks")
+        for name, value in values.items():
+            # It cannot be seen, and would silently make a second class, group or site.
+            if _CONTROL.search(value):
+                raise row_error(path, line, f"the {name} {value!r} holds a control character. Remove it")
         rows.append(Row(line, values))
     if not rows:
         raise HealSplitError(f"{path} has a header but no rows. Add one row for each image.")
