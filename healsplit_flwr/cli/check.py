@@ -1,0 +1,245 @@
+"""`healsplit check`: what a run with these settings would train on and send, without training."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from healsplit_flwr.aggregation.rules.registry import RULES, build_rule
+from healsplit_flwr.config.settings import Settings
+from healsplit_flwr.data import Dataset, Inspection, Partition, inspect_dataset, partition
+from healsplit_flwr.data.source import first_few
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import Halves, build_halves
+
+_CLASS_ROWS = 100
+_CLIENT_ROWS = 20
+_VALUE_BYTES = 4
+_LABEL_BYTES = 8
+
+
+def show_check(settings: Settings, console: Console) -> bool:
+    """Print the report, and return whether a run would accept the data, the partition and the model."""
+    warnings: list[str] = []
+    problems: list[str] = []
+    with _noting(problems):
+        _report(settings, console, warnings, problems)
+    console.print()
+    for warning in warnings:
+        _say(console, f"Warning: {warning}", "yellow")
+    for problem in problems:
+        for line in f"Problem: {problem}".split("\n"):
+            _say(console, line, "red")
+    _say(console, "A run would be refused." if problems else "The data and the model are ready.", "bold")
+    return not problems
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    """One problem should not hide the next, so each is noted and the report goes on."""
+    try:
+        yield
+    except HealSplitError as error:
+        problems.append(str(error))
+
+
+def _report(settings: Settings, console: Console, warnings: list[str], problems: list[str]) -> None:
+    inspection = inspect_dataset(settings.for_clients(), progress=console.is_terminal)
+    dataset = inspection.dataset
+    warnings += inspection.warnings
+    _show_data(console, settings, dataset)
+
+    sizes = np.empty(0, np.int64)
+    with _noting(problems):
+        shards = partition(dataset, settings.for_clients())
+        classes = dataset.task.classes
+        counts = np.array([_class_counts(dataset, shard) for shard in shards.clients])
+        _show_clients(console, settings, shards, counts, classes)
+        warnings += _partition_warnings(_names(shards), counts, classes)
+        sizes = counts.sum(1)[counts.any(1)]
+        if settings.strategy in RULES:
+            invited = settings.participants(len(sizes))
+            build_rule(settings.strategy, settings.strategy_options, clients=invited, attackers=0)
+
+    with _noting(problems):
+        halves = build_halves(settings, dataset.task, settings.seed)
+        sample_bytes = _VALUE_BYTES * math.prod(halves.cut_shape)
+        shape = " x ".join(map(str, halves.cut_shape))
+        console.print()
+        _say(console, f"Model {settings.model}: the cut is {shape}, {_bytes(sample_bytes)} a sample", "bold")
+        if len(sizes):
+            sent = np.minimum(sizes, settings.samples_per_round or sizes) * settings.local_epochs
+            _show_traffic(console, settings.participants(len(sizes)), sent, sample_bytes, halves)
+            warnings += _limit_warnings(settings, sent, sample_bytes)
+        _require_batch_fits(settings, sample_bytes)
+
+    with _noting(problems):
+        _show_unreadable(console, inspection, settings.skip_unreadable)
+
+
+def _show_data(console: Console, settings: Settings, dataset: Dataset) -> None:
+    task = dataset.task
+    splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
+    counts = {name: _class_counts(dataset, indices) for name, indices in splits.items()}
+    images = f"{len(dataset.labels):,} images of {task.channels} x {task.size} x {task.size}"
+    _say(console, f"Data set {settings.dataset}: {images} in {len(task.classes):,} classes", "bold")
+    table = _table("class", *splits)
+    for row in _extremes(counts["training"], _CLASS_ROWS):
+        table.add_row(_text(task.classes[row]), *(f"{column[row]:,}" for column in counts.values()))
+    table.add_row("all", *(f"{len(indices):,}" for indices in splits.values()), style="bold")
+    console.print(table)
+    _note_hidden(console, len(task.classes), _CLASS_ROWS, "classes")
+    for name in ("test", "validation", "training"):
+        if total := counts[name].sum():
+            top = counts["training"].argmax()
+            answer = f"always answering {task.classes[top]!r} on the {name} samples"
+            _say(console, f"Majority-class rate: {counts[name][top] / total:.2%} ({answer})")
+            break
+
+
+def _show_clients(
+    console: Console, settings: Settings, shards: Partition, counts: np.ndarray, classes: Sequence[str]
+) -> None:
+    """`counts` is (clients, classes). It is shown whole where it fits, else by each row's largest classes."""
+    names, sizes = _names(shards), counts.sum(1)
+    spread = f"{sizes.min():,} to {sizes.max():,} samples each, median {np.median(sizes):,.0f}"
+    console.print()
+    _say(console, f"Partition {settings.partition}: {len(names):,} clients, {spread}", "bold")
+    headers = ("client", "samples", *classes)
+    cells = (max(names, key=cell_len), f"{sizes.max():,}", *(f"{count:,}" for count in counts.max(0)))
+    width = sum(
+        max(cell_len(header), cell_len(cell)) + 2 for header, cell in zip(headers, cells, strict=True)
+    )
+    whole = width <= console.width
+    table = _table(*headers) if whole else _table("client", "samples", "classes", "largest classes")
+    for row in _extremes(sizes, _CLIENT_ROWS):
+        held = counts[row]
+        if whole:
+            details = [f"{count:,}" for count in held]
+        else:
+            largest = [label for label in np.argsort(-held, kind="stable")[:3] if held[label]]
+            listing = ", ".join(f"{classes[label]}: {held[label]:,}" for label in largest)
+            details = [f"{np.count_nonzero(held):,}", listing]
+        table.add_row(*map(_text, (names[row], f"{sizes[row]:,}", *details)))
+    console.print(table)
+    _note_hidden(console, len(names), _CLIENT_ROWS, "clients")
+    if len(shards.root):
+        _say(console, f"The server keeps {len(shards.root):,} root samples.")
+
+
+def _partition_warnings(names: Sequence[str], counts: np.ndarray, classes: Sequence[str]) -> Iterator[str]:
+    if empty := [names[row] for row in np.flatnonzero(~counts.any(1)).tolist()]:
+        yield f"A run leaves out the clients with no samples: {first_few(empty, 10)}."
+    lone = np.flatnonzero(np.count_nonzero(counts, axis=0) == 1).tolist()
+    if lone and len(names) > 1:
+        holders = counts.argmax(0).tolist()
+        owners = (f"{classes[label]!r} (client {names[holders[label]]})" for label in lone)
+        yield (
+            f"One client alone holds {first_few(owners, 10)}. "
+            "No other client's samples can confirm or contradict such a class's labels."
+        )
+
+
+def _show_traffic(
+    console: Console, invited: int, sent: np.ndarray, sample_bytes: int, halves: Halves
+) -> None:
+    """`sent` is the samples that each client with data sends in a round that it is invited to."""
+    samples = round(float(sent.mean()) * invited)
+    half_bytes = sum(tensor.nbytes for tensor in halves.client.state_dict().values())
+    parts = {
+        "smashed data and labels, up": samples * (sample_bytes + _LABEL_BYTES),
+        "gradients, down": samples * sample_bytes,
+        "client halves, both ways": 2 * invited * half_bytes,
+    }
+    average = " on average" if invited < len(sent) else ""
+    _say(console, f"In a round, {invited:,} of {len(sent):,} clients send {samples:,} samples{average}.")
+    table = _table("per round", "bytes", "")
+    for name, size in (*parts.items(), ("total", sum(parts.values()))):
+        table.add_row(name, f"{size:,}", _bytes(size), style="bold" if name == "total" else None)
+    console.print(table)
+
+
+def _limit_warnings(settings: Settings, sent: np.ndarray, sample_bytes: int) -> Iterator[str]:
+    most = min(settings.limits.samples, settings.limits.record_mb * 2**20 // sample_bytes)
+    if over := np.count_nonzero(sent > most):
+        yield (
+            f"The main server takes {most:,} samples from a client in a round, so {over:,} of the clients "
+            "would fail. Set samples-per-round, or raise limits.samples and limits.record-mb."
+        )
+
+
+def _require_batch_fits(settings: Settings, sample_bytes: int) -> None:
+    size = settings.batch_size * (sample_bytes + _LABEL_BYTES)
+    if size >= settings.limits.message_mb * 2**20:
+        raise HealSplitError(
+            f"A batch takes {_bytes(size)} and the limit on a message is {settings.limits.message_mb} MiB. "
+            "Lower batch-size, use a bottleneck or raise limits.message-mb."
+        )
+
+
+def _show_unreadable(console: Console, inspection: Inspection, skip: bool) -> None:
+    if not (bad := len(inspection.unreadable)):
+        return
+    good = len(inspection.dataset.labels)
+    console.print()
+    _say(console, f"Unreadable or missing images, left out of the figures above: {bad:,}", "bold")
+    for image in inspection.unreadable:
+        _say(console, f"  {image}")
+    if not good:
+        raise HealSplitError("No image can be read. Check data-dir and the paths.")
+    if not skip:
+        raise HealSplitError(
+            f"{bad:,} of {bad + good:,} images cannot be read. "
+            "Repair or remove them, or set skip-unreadable to leave them out."
+        )
+
+
+def _class_counts(dataset: Dataset, indices: np.ndarray) -> np.ndarray:
+    return np.bincount(dataset.labels[indices], minlength=len(dataset.task.classes))
+
+
+def _names(shards: Partition) -> Sequence[str]:
+    return shards.names or [str(number) for number in range(len(shards.clients))]
+
+
+def _extremes(sizes: np.ndarray, limit: int) -> list[int]:
+    """Every row in order or, past `limit`, the largest and the smallest."""
+    if len(sizes) <= limit:
+        return list(range(len(sizes)))
+    order = np.argsort(-sizes, kind="stable").tolist()
+    return order[: limit // 2] + order[-limit // 2 :]
+
+
+def _note_hidden(console: Console, rows: int, limit: int, kind: str) -> None:
+    if rows > limit:
+        _say(console, f"These are the {limit // 2} largest and the {limit // 2} smallest of {rows:,} {kind}.")
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column(_text(first), overflow="fold")
+    for header in others:
+        table.add_column(_text(header), justify="right", overflow="fold")
+    return table
+
+
+def _bytes(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:,.{unit != 'B':d}f} {unit}"
+        size /= 1024
+    return f"{size:,.1f} TiB"
+
+
+def _text(value: str, style: str = "") -> Text:
+    """Names come from users' files: neither Rich's markup nor a terminal's escape codes may act."""
+    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in value), style)
+
+
+def _say(console: Console, line: str, style: str = "") -> None:
+    console.print(_text(line, style), soft_wrap=True)
