@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 from healsplit_flwr.errors import HealSplitError, unknown_name
 
 T = TypeVar("T")
+FOLDER_VARIABLE = "HEALSPLIT_WORKING_FOLDER"
 
 
 def is_reference(name: str) -> bool:
@@ -27,6 +29,9 @@ def absolute_reference(name: str) -> str:
 
 def load_reference(reference: str) -> Any:
     location, _, attribute = reference.rpartition(":")
+    # As with `python -m`, a plug-in's package may lie in the user's working folder. It shadows nothing.
+    if (folder := os.environ.get(FOLDER_VARIABLE, str(Path.cwd()))) not in sys.path:
+        sys.path.append(folder)
     try:
         module = _import_file(location) if location.endswith(".py") else importlib.import_module(location)
     except Exception as error:

@@ -1,18 +1,16 @@
 """Independent random streams, named by purpose, so that no result depends on the order of events."""
 
-import hashlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from healsplit_flwr.config.seeding import derive_seed
+
+__all__ = ["derive_seed", "generator", "seeded"]
+
 _GLOBAL_STREAM = threading.RLock()
-
-
-def derive_seed(*parts: object) -> int:
-    """Hash a parent seed and a purpose into a 63-bit seed."""
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 1
 
 
 def generator(*parts: object) -> torch.Generator:

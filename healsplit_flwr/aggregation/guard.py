@@ -17,8 +17,8 @@ class Contribution:
     weights: Weights
     share: float
     """Its weight in the average, on any scale."""
-    leeway: float = 1.0
-    """Widens the distance at which it is rejected."""
+    work: float = 1.0
+    """Its samples over the median client's. With more it may move further, and with fewer lag behind."""
     reach: float = 1.0
     """Widens the distance to which it is clipped."""
     synthetic: bool = False
@@ -45,7 +45,8 @@ def guarded_average(
         distances = (updates - center).double().norm(dim=1)
         typical = max(float(median(distances[real])), 1e-12)
         for row, (part, distance) in enumerate(zip(parts, distances.tolist(), strict=True)):
-            if distance > reject_factor * typical * part.leeway:
+            lagging = float((updates[row] - center * min(1, part.work)).double().norm())
+            if min(distance, lagging) > reject_factor * typical * max(1, part.work):
                 rejected[names[row]] = f"{distance / typical:.1f} times as far from the median as is typical"
                 shares[row] = 0
             elif distance > typical * part.reach:

@@ -14,7 +14,7 @@ MAX_MAGNITUDE = 1e12
 
 @dataclass(frozen=True)
 class Layout:
-    """Names of trainable parameters and of floating-point buffers. Counters and frozen weights are neither."""
+    """Names of trainable parameters and floating-point buffers. Counters and frozen weights are neither."""
 
     parameters: tuple[str, ...]
     buffers: tuple[str, ...]
@@ -24,7 +24,9 @@ class Layout:
         entries = module.state_dict(prefix=prefix, keep_vars=True).items()
         return cls(
             tuple(name for name, value in entries if value.requires_grad),
-            tuple(n for n, value in entries if value.is_floating_point() and not isinstance(value, nn.Parameter)),
+            tuple(
+                n for n, value in entries if value.is_floating_point() and not isinstance(value, nn.Parameter)
+            ),
         )
 
     def __add__(self, other: "Layout") -> "Layout":
@@ -48,7 +50,9 @@ class Layout:
     def mean_buffers(self, trained: Sequence[Weights], shares: Sequence[float]) -> Weights:
         total = sum(shares)
         return {
-            name: torch.stack([w[name] * (share / total) for w, share in zip(trained, shares, strict=True)]).sum(0)
+            name: torch.stack(
+                [w[name] * (share / total) for w, share in zip(trained, shares, strict=True)]
+            ).sum(0)
             for name in self.buffers
         }
 

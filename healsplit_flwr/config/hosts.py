@@ -44,7 +44,9 @@ class HostFile(Group):
         paths = {name: folder / value.expanduser() for name, value in host if isinstance(value, Path)}
         for name, target in paths.items():
             if not target.exists():
-                raise HealSplitError(f"{path}: {name.replace('_', '-')} names {target}, which does not exist.")
+                raise HealSplitError(
+                    f"{path}: {name.replace('_', '-')} names {target}, which does not exist."
+                )
         return host.model_copy(update=paths)
 
 
@@ -53,16 +55,17 @@ class MainServerFile(HostFile):
     allow_plaintext: bool = False
     credential_file: Path
     seed_file: Path
-    threads: int = Field(1, ge=1)
+    threads: int = Field(default=1, ge=1)
     limits: Limits = Limits()
 
 
 class CoordinatorFile(HostFile):
+    superlink: str
     main_server: str
     credential_file: Path
     sites_dir: Path
     """Holds `<site>.pub`, the public key of each site's SuperNode."""
-    join_seconds: float = Field(120.0, gt=0)
+    join_seconds: float = Field(default=120.0, gt=0)
 
 
 class SiteFile(HostFile):
@@ -72,8 +75,8 @@ class SiteFile(HostFile):
     main_server: str
     dataset: str = ""
     data_dir: Path | None = None
-    partition_id: int = Field(0, ge=0)
-    num_partitions: int = Field(1, ge=1)
+    partition_id: int = Field(default=0, ge=0)
+    num_partitions: int = Field(default=1, ge=1)
     attack: str = "none"
     attack_options: Options = Field(default_factory=dict)
 

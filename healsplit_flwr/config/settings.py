@@ -6,12 +6,12 @@ from pydantic import Field
 
 from healsplit_flwr.config.base import Options
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
+from healsplit_flwr.config.seeding import derive_seed
 from healsplit_flwr.config.server import DefenseSettings, Limits
-from healsplit_flwr.seeds import derive_seed
 
 
-class ClientSettings(AttackSettings, TrainingSettings, ModelSettings, DataSettings):
-    """What a client is told: nothing of the defense, and a seed that does not reveal the server's."""
+class ClientSettings(TrainingSettings, ModelSettings, DataSettings):
+    """What a client is told: nothing of any attack, and a seed that does not reveal the server's."""
 
 
 class MainServerSettings(TrainingSettings, ModelSettings):
@@ -24,14 +24,15 @@ class MainServerSettings(TrainingSettings, ModelSettings):
 class Settings(AttackSettings, TrainingSettings, ModelSettings, DataSettings):
     """Every setting of a run."""
 
-    rounds: int = Field(20, ge=1)
-    participation: float = Field(1.0, gt=0, le=1)
+    rounds: int = Field(default=20, ge=1)
+    participation: float = Field(default=1.0, gt=0, le=1)
     strategy: str = "healsplit"
     strategy_options: Options = Field(default_factory=dict)
     aggregation: Literal["joint", "per-half"] = "joint"
     evaluation: Literal["central", "federated"] = "central"
-    round_timeout: float = Field(3600.0, gt=0)
-    quorum: float = Field(0.5, gt=0, le=1)
+    evaluation_interval: int = Field(default=1, ge=1)
+    round_timeout: float = Field(default=3600.0, gt=0)
+    quorum: float = Field(default=0.5, gt=0, le=1)
     out: str = ""
     defense: DefenseSettings = DefenseSettings()
     limits: Limits = Limits()

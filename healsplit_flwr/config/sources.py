@@ -95,4 +95,6 @@ def _explain(problem: Any, fields: Mapping[str, Any]) -> str:
     if get_origin(fields.get(key)) is Literal:
         return str(unknown_name(key, str(problem["input"]), map(str, get_args(fields[key]))))
     hint = " Ratios are fractions: 0.2 is 20%." if key.endswith("-ratio") else ""
-    return f"Bad value {problem['input']!r} for {key!r}: {problem['msg'].removeprefix('Value error, ')}.{hint}"
+    return (
+        f"Bad value {problem['input']!r} for {key!r}: {problem['msg'].removeprefix('Value error, ')}.{hint}"
+    )

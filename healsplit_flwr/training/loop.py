@@ -16,7 +16,13 @@ Exchange = Callable[[Tensor, Tensor], Tensor]
 
 
 def train_client(
-    learner: Learner, data: Samples, exchange: Exchange, settings: TrainingSettings, *, seed: int, hooks: Hooks
+    learner: Learner,
+    data: Samples,
+    exchange: Exchange,
+    settings: TrainingSettings,
+    *,
+    seed: int,
+    hooks: Hooks,
 ) -> int:
     """Train a client half for one round and return the number of samples sent."""
     rng = generator(seed, "draw")
@@ -58,5 +64,7 @@ def train_locally(
     front = Learner(copy.deepcopy(client), settings, seed=derive_seed(seed, "client"))
     back = Replica(copy.deepcopy(server), settings, seed=derive_seed(seed, "server"))
     once = settings.only(TrainingSettings, local_epochs=1, samples_per_round=0)
-    train_client(front, _Cycled(data, steps * settings.batch_size), back.train_on, once, seed=seed, hooks=Hooks())
+    train_client(
+        front, _Cycled(data, steps * settings.batch_size), back.train_on, once, seed=seed, hooks=Hooks()
+    )
     return front.weights(), back.weights()

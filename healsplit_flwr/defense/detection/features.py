@@ -1,0 +1,63 @@
+"""The space in which samples are compared: their smashed data beside what the server half makes of it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from healsplit_flwr.models.base import evaluating
+from healsplit_flwr.seeds import generator
+
+MAX_WIDTH = 1024
+_BATCH = 256
+_FEWEST_POSITIONS = 16
+
+
+@torch.no_grad()
+def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
+    """The input of the last linear layer that runs, or the logits if none does: (samples, features)."""
+    latest: dict[str, Tensor] = {}
+    hooks = [
+        layer.register_forward_pre_hook(lambda _, inputs: latest.update(features=inputs[0]))
+        for layer in server_half.modules()
+        if isinstance(layer, nn.Linear)
+    ]
+    try:
+        with evaluating(server_half):
+            parts = []
+            for batch in smashed.split(_BATCH):
+                logits = server_half(batch.clone())
+                parts.append(latest.get("features", logits).reshape(len(batch), -1))
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return torch.cat(parts).nan_to_num(0, 0, 0)
+
+
+def embed(smashed: Tensor, server_half: nn.Module, *, seed: int) -> tuple[Tensor, Tensor]:
+    """Return the raw and the deep view of each sample, each of unit length."""
+    raw = torch.cat([_sketch(_standardize(batch), seed) for batch in smashed.split(_BATCH)])
+    deep = _sketch(trunk_features(server_half, smashed), seed)
+    return functional.normalize(raw), functional.normalize(deep)
+
+
+def join(views: tuple[Tensor, ...], centers: tuple[Tensor, ...]) -> Tensor:
+    """Center each view and give all the same say. Uncentered, a few samples are everyone's neighbor."""
+    centered = [functional.normalize(view - center) for view, center in zip(views, centers, strict=True)]
+    return torch.cat(centered, dim=1) / len(views) ** 0.5
+
+
+def _standardize(smashed: Tensor) -> Tensor:
+    """Remove each channel's level and contrast, in which honest sites differ."""
+    if smashed.ndim < 3 or smashed[0, 0].numel() < _FEWEST_POSITIONS:
+        return smashed.flatten(1)
+    channels = smashed.flatten(2)
+    return functional.normalize(channels - channels.mean(2, keepdim=True), dim=2).flatten(1)
+
+
+def _sketch(rows: Tensor, seed: int) -> Tensor:
+    """Fold wide rows with random signs. Unlike pooling, this keeps distances and does not hide noise."""
+    width = rows.shape[1]
+    if width <= MAX_WIDTH:
+        return rows
+    signs = torch.randint(2, (width,), generator=generator(seed, "sketch")) * 2.0 - 1
+    return functional.pad(rows * signs, (0, -width % MAX_WIDTH)).view(len(rows), -1, MAX_WIDTH).sum(1)

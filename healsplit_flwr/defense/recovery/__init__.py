@@ -1,0 +1,1 @@
+"""Generating substitutes for poisoned samples (Eq. 6)."""

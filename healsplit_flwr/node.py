@@ -1,0 +1,144 @@
+"""A client's work for one message. It keeps nothing between messages."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from flwr.app import ConfigRecord, MetricRecord, RecordDict
+
+from healsplit_flwr.attacks import AttackContext
+from healsplit_flwr.attacks.campaign import Campaign
+from healsplit_flwr.attacks.registry import build_attacks
+from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings
+from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
+from healsplit_flwr.data import Subset, load_dataset, partition
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import Halves, build_halves
+from healsplit_flwr.seeds import derive_seed, generator
+from healsplit_flwr.training.evaluation import batches
+from healsplit_flwr.training.learner import Learner
+from healsplit_flwr.training.loop import train_client
+from healsplit_flwr.transport import messages
+from healsplit_flwr.transport.channel import Endpoint, Tls
+from healsplit_flwr.transport.messages import Order, Role
+from healsplit_flwr.transport.stream import open_stream
+from healsplit_flwr.types import Hooks
+
+
+@dataclass(frozen=True)
+class _Client:
+    order: Order
+    halves: Halves
+    endpoint: Endpoint
+    train: Subset
+    test: Subset
+    attack: AttackSettings
+    colluders: Subset
+    defense: DefenseSettings
+    simulated: bool
+
+
+def train(content: RecordDict, site_file: str | None) -> RecordDict:
+    client = _prepare(content, site_file)
+    order, half = client.order, client.halves.client
+    seed = derive_seed(order.settings.seed, order.round, order.client)
+    campaign = _campaign(client, seed)
+    hooks = campaign or Hooks()
+    learner = Learner(half, order.settings, seed=seed, proximal_mu=order.proximal_mu)
+    with open_stream(
+        client.endpoint, client=order.client, token=order.token, timeout=order.timeout
+    ) as exchange:
+        sent = train_client(learner, client.train, exchange, order.settings, seed=seed, hooks=hooks)
+    reply = RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: sent})})
+    reply[messages.ARRAYS] = messages.to_record(hooks.weights(learner.weights()))
+    if campaign and client.simulated:
+        reply[messages.TRUTH] = ConfigRecord({"poisoned": campaign.poisoned_rows()})
+    return reply
+
+
+@torch.no_grad()
+def evaluate(content: RecordDict, site_file: str | None) -> RecordDict:
+    """Send the local test samples to the main server, which counts the answers."""
+    client = _prepare(content, site_file)
+    order, half = client.order, client.halves.client.eval()
+    with open_stream(
+        client.endpoint, client=order.client, token=order.token, timeout=order.timeout
+    ) as exchange:
+        for images, labels in batches(client.test, order.settings.batch_size):
+            exchange(half(images), labels)
+    return RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: len(client.test)})})
+
+
+def _prepare(content: RecordDict, site_file: str | None) -> _Client:
+    order, role = messages.read_order(content)
+    if bool(site_file) == bool(role):
+        raise HealSplitError(
+            "This node is a site, but the SuperLink was started without its coordinator's file."
+            if site_file
+            else f"Start this SuperNode with --node-config \"{SITE_KEY}='/path/to/site.toml'\"."
+        )
+    settings = order.settings
+    if role:
+        endpoint = Endpoint(role.main_server)
+    else:
+        site = SiteFile.read(Path(str(site_file)))
+        endpoint, settings = Endpoint(site.main_server, Tls.of(site)), _local_settings(order, site)
+        attack = AttackSettings(attack=site.attack, attack_options=site.attack_options)
+        role = Role(main_server=site.main_server, shard=site.partition_id, attack=attack)
+
+    dataset = load_dataset(settings)
+    if dataset.task != order.task:
+        raise HealSplitError(f"This site reads its data as {dataset.task}, but the run needs {order.task}.")
+    shards = partition(dataset, settings).clients
+    if not len(shards[role.shard]):
+        raise HealSplitError("This client has no training samples.")
+    halves = build_halves(settings, order.task, settings.seed)
+    halves.client.load_state_dict(messages.to_weights(content.array_records[messages.ARRAYS]))
+    return _Client(
+        order,
+        halves,
+        endpoint,
+        dataset.subset(shards[role.shard]),
+        dataset.subset(dataset.test[role.shard :: settings.clients]),
+        role.attack,
+        dataset.subset(np.concatenate([shards[shard] for shard in role.colluders or [role.shard]])),
+        role.defense,
+        simulated=not site_file,
+    )
+
+
+def _local_settings(order: Order, site: SiteFile) -> ClientSettings:
+    """A site chooses its own files. The classes and the image shape are the federation's."""
+    return order.settings.only(
+        ClientSettings,
+        dataset=site.dataset or order.settings.dataset,
+        data_dir=str(site.data_dir or ""),
+        classes=order.task.classes,
+        image_size=order.task.size,
+        channels=order.task.channels,
+        clients=site.num_partitions,
+        partition=order.settings.partition if site.num_partitions > 1 else "iid",
+        root_samples=0,
+    )
+
+
+def _campaign(client: _Client, seed: int) -> Campaign | None:
+    order = client.order
+    if not (attacks := build_attacks(client.attack, order.task)):
+        return None
+    if not client.simulated and any(attack.omniscient for attack in attacks):
+        raise HealSplitError(f"{client.attack.attack} must see the honest updates, so it needs a simulation.")
+    start = {name: value.clone() for name, value in client.halves.client.state_dict().items()}
+    context = AttackContext(
+        order.round,
+        order.task,
+        order.settings,
+        client.defense,
+        client.halves,
+        start,
+        client.colluders,
+        generator(seed, "attack"),
+        derive_seed(order.settings.seed, "colluders"),
+    )
+    return Campaign(attacks, context, client=order.client, samples=len(client.train))

@@ -1,0 +1,60 @@
+"""From a round's records and replicas to the next server half."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from torch import nn
+
+from healsplit_flwr.aggregation.guard import Contribution, guarded_average
+from healsplit_flwr.aggregation.layout import Layout, find_defect
+from healsplit_flwr.defense import Defense, Healing
+from healsplit_flwr.seeds import derive_seed
+from healsplit_flwr.training.learner import Replica
+from healsplit_flwr.training.loop import replay
+from healsplit_flwr.types import Record, Weights
+
+
+def heal_replicas(
+    defense: Defense,
+    server_half: nn.Module,
+    records: Mapping[str, Record],
+    replicas: Mapping[str, Weights],
+    *,
+    new_replica: Callable[[str], Replica],
+    batch_size: int,
+    substitute: bool,
+    seed: int,
+) -> tuple[Weights, Healing]:
+    """Rebuild each suspect's replica on its healed record, then take the guarded average of all."""
+    healing = defense.heal(records, server_half, substitute=substitute)
+    started, start = time.perf_counter(), dict(server_half.state_dict())
+    contributions, rejected = {}, {}
+    for name, verdict in healing.verdicts.items():
+        allowance = healing.allowances[name]
+        if verdict.outcome == "kept":
+            contributions[name] = Contribution(
+                replicas[name], allowance, work=allowance, reach=max(1, allowance)
+            )
+        elif verdict.outcome == "healed":
+            replica = new_replica(name)
+            replay(replica, healing.records[name], batch_size=batch_size, seed=derive_seed(seed, name))
+            if defect := find_defect(replica.weights(), start):
+                rejected[name] = f"broken: {defect}"
+            else:
+                contributions[name] = Contribution(
+                    replica.weights(), allowance, work=allowance, synthetic=True
+                )
+    healing.metrics["seconds.replay"] = time.perf_counter() - started
+
+    layout, factor = Layout.of(server_half), defense.settings.reject_factor
+    weights, outliers = guarded_average(start, contributions, layout, reject_factor=factor)
+    for name, why in (rejected | outliers).items():
+        verdict = healing.verdicts[name]
+        reason = "; ".join(filter(None, [verdict.reason, f"its replica is {why}"]))
+        healing.verdicts[name] = replace(verdict, outcome="excluded", reason=reason)
+    used = [
+        count for name, count in healing.substitutes.items() if healing.verdicts[name].outcome == "healed"
+    ]
+    healing.metrics["substitutes.trained_on"] = sum(used)
+    return weights, healing
