@@ -4,6 +4,12 @@ import pytest
 import torch
 from hypothesis import settings
 
+from healsplit_flwr.config import Limits
+from healsplit_flwr.experiment.child import local_main_server
+from healsplit_flwr.launch.workspace import QUIET
+
+os.environ |= QUIET
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
@@ -12,3 +18,10 @@ torch.set_num_threads(1)
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["HEALSPLIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def control(tmp_path_factory):
+    """A real main server process, shared by the tests. Starting a run makes it forget the one before."""
+    with local_main_server(Limits(), tmp_path_factory.mktemp("main-server") / "log") as control:
+        yield control

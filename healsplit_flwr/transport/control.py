@@ -33,7 +33,9 @@ class Control:
                 grpc.channel_ready_future(self._channel).result(timeout=wait)
             except grpc.FutureTimeoutError:
                 self._stub.CloseRound(pb.Empty(), timeout=5)  # Fails with the cause, which the wait hides.
-        spec = pb.RunSpec(settings_json=settings.model_dump_json(), task_json=json.dumps(dataclasses.asdict(task)))
+        spec = pb.RunSpec(
+            settings_json=settings.model_dump_json(), task_json=json.dumps(dataclasses.asdict(task))
+        )
         self._call("StartRun", spec)
 
     def put(self, name: str, state: Any) -> None:

@@ -19,7 +19,7 @@ def open_stream(
 ) -> Iterator[Callable[[Tensor, Tensor], Tensor]]:
     """Yield a function from smashed data and labels to their gradient, which is empty in an evaluation.
 
-    Leaving the block normally tells the main server that the client finished; an exception cancels the stream.
+    Leaving the block tells the main server that the client finished. An exception cancels the stream.
     """
     outbox: queue.SimpleQueue[pb.Batch | None] = queue.SimpleQueue()
     with endpoint.connect() as channel:

@@ -1,0 +1,99 @@
+"""What the commands print."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+from healsplit_flwr.reporting.folder import VERDICTS, RunFolder
+
+_MOST_NAMED = 12
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Names and paths come from users, so nothing is read as markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        console(stderr=True).print(f"Warning: {warning}", style="yellow")
+
+
+@contextmanager
+def progress(total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
+    """Yield a function of the count and a note. Without a terminal, each change is a line."""
+    output = console(stderr=True)
+    columns = [
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn(unit),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+    ]
+    note_column = TextColumn("{task.description}", markup=False)
+    with Progress(
+        *columns, note_column, console=output, speed_estimate_period=3600, refresh_per_second=2
+    ) as bar:
+        task = bar.add_task("starting Flower", total=total)
+
+        def show(done: int, note: str) -> None:
+            if done != bar.tasks[0].completed:
+                bar.update(task, completed=done, description=note)
+                if not output.is_terminal:
+                    output.print(f"{done}/{total} {unit} {note}")
+
+        yield show
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1%}"
+
+
+def show_summary(folder: RunFolder) -> None:
+    summary, say = folder.summary(), console().print
+    assert summary
+    clients, substitutes = summary["clients"], summary["substitutes"]
+    say(
+        f"Accuracy     {percent(summary['accuracy'])} (balanced {percent(summary['balanced_accuracy'])}; "
+        f"the majority class alone would score {percent(summary['majority_rate'])})",
+        style="bold",
+    )
+    if "attack_success_rate" in summary:
+        say(f"Backdoor     succeeds on {percent(summary['attack_success_rate'])} of triggered images")
+    if clients["attackers"] is not None:
+        caught, suspected = percent(clients["attackers_caught"]), percent(clients["honest_suspected"])
+        say(
+            f"Attackers    {len(clients['attackers'])}, caught in {caught} of their rounds; "
+            f"honest clients suspected in {suspected}"
+        )
+    reasons = {line["client"]: line["reason"] for line in folder.lines(VERDICTS) if line["outcome"] != "kept"}
+    ranked = sorted(clients["rounds_suspected"].items(), key=lambda item: -item[1])
+    for name, rounds in ranked[:_MOST_NAMED]:
+        role = (
+            ""
+            if clients["attackers"] is None
+            else " (attacker)"
+            if name in clients["attackers"]
+            else " (honest)"
+        )
+        say(f"  {name}{role}: {rounds} of {summary['rounds']} rounds; last because {reasons[name]}")
+    if len(ranked) > _MOST_NAMED:
+        say(f"  and {len(ranked) - _MOST_NAMED} more in {VERDICTS}")
+    if substitutes["generated"]:
+        say(
+            "Substitutes  {generated:,} generated, {accepted:,} accepted, {trained_on:,} trained on".format(
+                **substitutes
+            )
+        )
+    if folder.settings().defense.observe_only:
+        say("Observe-only: these verdicts changed nothing.")
+    say(f"Results      {folder.path}")

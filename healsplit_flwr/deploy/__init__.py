@@ -1,0 +1,1 @@
+"""Certificates, keys and start commands for each host of a deployment."""

@@ -1,0 +1,1 @@
+"""Starting `flwr run` privately, and cleaning up after it."""

@@ -1,0 +1,52 @@
+"""One `flwr run`, from start to clean-up."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from healsplit_flwr.config.hosts import CoordinatorFile
+from healsplit_flwr.launch.workspace import private_environment, write_app, write_connection
+
+_LONGEST_HOME = 36
+"""Ray puts sockets under it, and the path of a socket may not exceed 107 bytes."""
+
+
+def flwr_run(
+    run_config: Mapping[str, str], target: int | CoordinatorFile, *, log: Path, tick: Callable[[], None]
+) -> None:
+    """Run on a deployment, or on a private simulation of `target` nodes, calling `tick` meanwhile.
+
+    Flower does not say whether the run succeeded: look in the run folder.
+    """
+    short = len(tempfile.gettempdir()) + len("/hs-12345678") <= _LONGEST_HOME
+    home = Path(tempfile.mkdtemp(prefix="hs-", dir=None if short else "/tmp"))
+    orders = {"home": str(home), "app": str(write_app(home, run_config)), "nodes": 0}
+    if isinstance(target, int):
+        orders["nodes"] = target
+    else:
+        trust = {"root-certificates": str(target.authority)} if target.authority else {"insecure": True}
+        write_connection(home, {"address": target.superlink, **trust})
+    with log.open("ab") as output:
+        guardian = subprocess.Popen(
+            [sys.executable, "-P", "-m", "healsplit_flwr.launch.guardian"],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=private_environment(home),
+            start_new_session=True,
+            text=True,
+        )
+    assert guardian.stdin
+    try:
+        print(json.dumps(orders), file=guardian.stdin, flush=True)
+        while guardian.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                guardian.wait(0.5)
+            tick()
+    finally:
+        guardian.stdin.close()
+        guardian.wait()

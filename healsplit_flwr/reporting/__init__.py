@@ -1,0 +1,1 @@
+"""What a run leaves on disk. docs/run-folder.md describes each file."""

@@ -1,0 +1,135 @@
+"""The run folder. This module imports no torch, so that watching a run costs nothing."""
+
+import json
+import platform
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from filelock import FileLock, Timeout
+
+from healsplit_flwr.atomic import write_atomically
+from healsplit_flwr.config import Settings, load_settings
+from healsplit_flwr.config.sources import read_toml
+from healsplit_flwr.errors import HealSplitError
+
+FORMAT = 1
+METRICS, VERDICTS = "metrics.jsonl", "verdicts.jsonl"
+_PACKAGES = {"healsplit-flwr", "flwr", "ray", "torch", "torchvision", "numpy", "scipy", "grpcio"}
+
+Line = dict[str, Any]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def fresh_path(out: str) -> Path:
+    """Where a new run or sweep goes. Refuses a path that holds anything."""
+    path = Path(out or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}").expanduser().resolve()
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        advice = f", or continue that run with --resume {path}" if (path / "run.json").exists() else ""
+        raise HealSplitError(f"{path} exists and is never overwritten. Choose another --out{advice}.")
+    return path
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, settings: Settings, *, deployed: bool = False) -> "RunFolder":
+        folder = cls(fresh_path(settings.out))
+        versions = {d.name: d.version for d in metadata.distributions() if d.name in _PACKAGES}
+        header = {"format": FORMAT, "created": now(), "deployed": deployed}
+        header["versions"] = {"python": platform.python_version(), **dict(sorted(versions.items()))}
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            # Of two runs that race for the folder, one fails here.
+            with (folder.path / "settings.toml").open("xb") as file:
+                tomli_w.dump(settings.model_dump(exclude={"out"}), file)
+        except OSError as error:
+            raise HealSplitError(f"Cannot create a run in {folder.path}: {error.strerror}.") from error
+        folder.write_json("run.json", header)
+        return folder
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        folder = cls(path.expanduser().resolve())
+        if (header := folder.read_json("run.json")) is None:
+            raise HealSplitError(f"{folder.path} is not a run folder: it has no run.json.")
+        if header.get("format") != FORMAT:
+            raise HealSplitError(
+                f"{folder.path} has run format {header.get('format')}, and this release reads format {FORMAT}. "
+                "Upgrade healsplit-flwr."
+            )
+        return folder
+
+    @property
+    def deployed(self) -> bool:
+        return bool((self.read_json("run.json") or {})["deployed"])
+
+    @property
+    def error_file(self) -> Path:
+        return self.path / "error.txt"
+
+    def settings(self) -> Settings:
+        return load_settings(read_toml(self.path / "settings.toml"), {"out": str(self.path)})
+
+    def summary(self) -> Line | None:
+        """None until the run has finished."""
+        return self.read_json("summary.json")
+
+    def read_json(self, name: str) -> Line | None:
+        try:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, TypeError, ValueError) as error:
+            raise HealSplitError(f"Cannot read {self.path / name}: {error}") from error
+
+    def write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        write_atomically(self.path / name, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+    def lines(self, name: str) -> list[Line]:
+        """A log's complete lines. A crash, or a writer at work, can leave the last one unfinished."""
+        path = self.path / name
+        try:
+            return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+        except ValueError as error:
+            raise HealSplitError(f"{path} is damaged: {error}") from error
+
+    def append(self, name: str, lines: Sequence[Line]) -> None:
+        try:
+            with (self.path / name).open("ab") as file:
+                file.write(_encoded(lines))
+        except OSError as error:
+            raise HealSplitError(f"Cannot write {self.path / name}: {error.strerror}.") from error
+
+    def rewind(self, name: str, last_round: int, lines: Sequence[Line]) -> None:
+        """Make a log end with `lines`, those of the round that is being resumed from."""
+        earlier = [line for line in self.lines(name) if line["round"] < last_round]
+        write_atomically(self.path / name, _encoded([*earlier, *lines]))
+
+    @contextmanager
+    def locked(self, wait: float = 0) -> Iterator[None]:
+        """One writer at a time. The system frees the lock when its holder dies."""
+        lock = FileLock(self.path / ".lock", timeout=wait)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise HealSplitError(f"Another process is still running {self.path}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _encoded(lines: Sequence[Line]) -> bytes:
+    return "".join(json.dumps(line, allow_nan=False) + "\n" for line in lines).encode()

@@ -1,0 +1,103 @@
+"""The lines of the audit log, and the scores that follow from them. None means undefined or unknown."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from healsplit_flwr.reporting.folder import Line, now
+from healsplit_flwr.types import Verdict
+
+Truth = Mapping[str, Collection[int]]
+"""A round's attackers, each with the positions of the samples that it poisoned."""
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def classification(confusion: np.ndarray | None) -> dict[str, float | None]:
+    """Score a confusion matrix (true class, predicted class). Absent classes do not count in the balance."""
+    counts = np.zeros((1, 1)) if confusion is None else confusion
+    sizes = counts.sum(1)
+    recalls = counts.diagonal()[sizes > 0] / sizes[sizes > 0]
+    return {
+        "accuracy": ratio(counts.trace(), sizes.sum()),
+        "balanced_accuracy": ratio(recalls.sum(), len(recalls)),
+        "majority_rate": ratio(sizes.max(), sizes.sum()),
+    }
+
+
+def audit_lines(
+    server_round: int,
+    verdicts: Mapping[str, Verdict],
+    samples: Mapping[str, int],
+    truth: Truth | None,
+    *,
+    applied: bool,
+) -> list[Line]:
+    """Join the verdicts to a simulation's truth. This is the only place where the two meet."""
+    lines = []
+    for name, verdict in sorted(verdicts.items()):
+        line: Line = {"round": server_round, "time": now(), "client": name, "outcome": verdict.outcome}
+        line |= {"reason": verdict.reason, "applied": applied or verdict.outcome == "failed"}
+        line |= {"samples": samples.get(name, 0), "flagged": len(verdict.flagged)}
+        if truth is not None:
+            poisoned = set(truth.get(name, ())) if name in samples else set()
+            line |= {"attacker": name in truth, "poisoned": len(poisoned)}
+            line["flagged_poisoned"] = len(poisoned.intersection(verdict.flagged))
+        lines.append(line)
+    return lines
+
+
+def detection(audit: Sequence[Line], *, inspects_samples: bool) -> dict[str, Any]:
+    known = [line for line in audit if "attacker" in line]
+    searched = known if inspects_samples else []
+    hits, flagged, poisoned = (
+        sum(line[key] for line in searched) for key in ("flagged_poisoned", "flagged", "poisoned")
+    )
+    attackers, honest = (
+        [line["outcome"] != "kept" for line in known if line["attacker"] is kind] for kind in (True, False)
+    )
+    return {
+        "detection": {"precision": ratio(hits, flagged), "recall": ratio(hits, poisoned)},
+        "clients": {
+            "attackers_caught": ratio(sum(attackers), len(attackers)),
+            "honest_suspected": ratio(sum(honest), len(honest)),
+        },
+    }
+
+
+def nested(flat: Mapping[str, Any]) -> Line:
+    """Turn `a.b` keys into tables."""
+    line: Line = {}
+    for key, value in flat.items():
+        table, _, last = key.rpartition(".")
+        (line.setdefault(table, {}) if table else line)[last] = value
+    return line
+
+
+def summarize(metrics: Sequence[Line], audit: Sequence[Line], *, inspects_samples: bool) -> Line:
+    last = metrics[-1]
+
+    def total(table: str, key: str) -> float:
+        return sum(line.get(table, {}).get(key, 0) for line in metrics)
+
+    scores = ("accuracy", "balanced_accuracy", "majority_rate", "validation_accuracy", "attack_success_rate")
+    summary = {"rounds": last["round"], **{key: last[key] for key in scores if key in last}}
+    summary |= detection(audit, inspects_samples=inspects_samples)
+    suspected: dict[str, int] = {}
+    for line in audit:
+        if line["outcome"] != "kept":
+            suspected[line["client"]] = suspected.get(line["client"], 0) + 1
+    summary["clients"]["rounds_suspected"] = dict(sorted(suspected.items()))
+    summary["clients"]["attackers"] = (
+        sorted({line["client"] for line in audit if line["attacker"]}) if "attacker" in audit[0] else None
+    )
+    summary["substitutes"] = {
+        key: int(total("substitutes", key)) for key in ("generated", "accepted", "trained_on")
+    }
+    summary["seconds"] = {
+        key: round(total("seconds", key), 3) for key in ("total", "training", "defense", "evaluation")
+    }
+    return summary

@@ -1,0 +1,1 @@
+"""The main server: its door, its rounds and its gRPC service."""

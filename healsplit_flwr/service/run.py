@@ -1,0 +1,114 @@
+"""The main server's state during one run."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from healsplit_flwr.config import Limits, MainServerSettings
+from healsplit_flwr.defense import Defense
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import build_halves
+from healsplit_flwr.seeds import derive_seed
+from healsplit_flwr.service.seat import BatchRules, EvaluationSeat, Seat, TrainingSeat
+from healsplit_flwr.training.healing import heal_replicas
+from healsplit_flwr.training.learner import Replica
+from healsplit_flwr.transport import channel
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
+from healsplit_flwr.types import Task
+
+
+class Run:
+    """The server half, the defense and the current round. The ServerApp's checkpoint is their only store."""
+
+    def __init__(self, settings: MainServerSettings, task: Task, limits: Limits, *, secret: str) -> None:
+        self._settings = settings
+        self._seed = derive_seed(settings.seed, secret)
+        halves = build_halves(settings, task, self._seed)
+        self._server_half = halves.server.eval()
+        self._rules = BatchRules(halves.cut_shape, len(task.classes), settings.batch_size, limits)
+        if (megabytes := settings.batch_size * (self._rules.sample_bytes + 8) / 2**20) >= limits.message_mb:
+            raise HealSplitError(
+                f"a batch takes {megabytes:.0f} MiB and the limit on a message is {limits.message_mb}: "
+                "lower batch-size, use a bottleneck or raise limits.message-mb"
+            )
+        self._defense = Defense(len(task.classes), settings.defense, seed=self._seed)
+        self._round = pb.RoundSpec()
+        self._finished: dict[str, TrainingSeat] = {}
+        self.seats: dict[str, Seat] = {}
+        """The clients of the open round; empty between rounds."""
+
+    def open_round(self, spec: pb.RoundSpec) -> dict[str, str]:
+        self._round, self._finished = spec, {}
+        self.seats = {
+            name: EvaluationSeat(self._rules, self._server_half)
+            if spec.evaluate
+            else TrainingSeat(self._rules, partial(self._new_replica, name), record=spec.record)
+            for name in spec.clients
+        }
+        return {name: seat.token for name, seat in self.seats.items()}
+
+    def close_round(self) -> dict[str, pb.Tally]:
+        seats, self.seats = self.seats, {}
+        tallies = {name: copy.deepcopy(seat.tally) for name, seat in seats.items()}
+        self._finished = {
+            name: seat
+            for name, seat in seats.items()
+            if isinstance(seat, TrainingSeat) and not tallies[name].failure
+        }
+        return tallies
+
+    def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
+        if not self._round.record:
+            raise HealSplitError("this round was not recorded, so it cannot be healed")
+        seats = {name: self._finished_seat(name) for name in clients}
+        weights, healed = heal_replicas(
+            self._defense,
+            self._server_half,
+            {name: seat.record for name, seat in seats.items()},
+            {name: seat.weights for name, seat in seats.items()},
+            new_replica=self._new_replica,
+            batch_size=self._settings.batch_size,
+            substitute=substitute,
+            seed=derive_seed(self._seed, self._round.round),
+        )
+        self._server_half.load_state_dict(weights)
+        verdicts = {
+            name: pb.Verdict(
+                outcome=v.outcome, reason=v.reason, flagged=v.flagged, allowance=healed.allowances[name]
+            )
+            for name, v in healed.verdicts.items()
+        }
+        return pb.HealReport(
+            verdicts=verdicts, metrics=healed.metrics, networks_changed=healed.networks_changed
+        )
+
+    def get(self, name: str) -> Any:
+        if name.startswith(channel.REPLICA):
+            return self._finished_seat(name.removeprefix(channel.REPLICA)).weights
+        return self._part(name).state_dict()
+
+    def put(self, name: str, state: Any) -> None:
+        self._part(name).load_state_dict(state)
+
+    def _part(self, name: str) -> Any:
+        parts = {
+            channel.SERVER_HALF: self._server_half,
+            channel.DEFENSE_HISTORY: self._defense.history,
+            channel.DEFENSE_NETWORKS: self._defense.substituter,
+        }
+        if name not in parts:
+            raise HealSplitError(f"there is no state named {name!r}")
+        return parts[name]
+
+    def _finished_seat(self, name: str) -> TrainingSeat:
+        if name not in self._finished:
+            raise HealSplitError(f"{name!r} did not finish the last closed round")
+        return self._finished[name]
+
+    def _new_replica(self, name: str) -> Replica:
+        half: nn.Module = copy.deepcopy(self._server_half)
+        seed = derive_seed(self._seed, self._round.round, name)
+        return Replica(half, self._settings, seed=seed, proximal_mu=self._round.proximal_mu)

@@ -1,0 +1,66 @@
+"""What a strategy works with."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from flwr.serverapp import Grid
+
+from healsplit_flwr.aggregation.layout import Layout, prefixed, within
+from healsplit_flwr.config import Settings
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import Halves
+from healsplit_flwr.transport.control import Control
+from healsplit_flwr.types import Samples, Task, Weights
+
+CLIENT, SERVER = "client.", "server."
+"""The joined model has each half's entries under these prefixes."""
+
+
+class MissedQuorum(HealSplitError):
+    """Too few clients finished a round. Nothing was changed, so it can be tried again."""
+
+
+class Roster(Protocol):
+    """The clients by lasting name. History follows the name, whatever node id Flower hands out."""
+
+    names: Sequence[str]
+
+    def online(self, grid: Grid, *, fewest: int) -> dict[str, int]:
+        """Return the node id of each reachable client, after waiting a while for `fewest` of them."""
+        ...
+
+
+@dataclass(frozen=True)
+class Federation:
+    settings: Settings
+    task: Task
+    halves: Halves
+    """A scratch copy of the model: load weights into it before each use."""
+    control: Control
+    roster: Roster
+    root: Samples | None = None
+    """The server's own clean samples, which only FLTrust uses."""
+
+    @property
+    def participants(self) -> int:
+        return self.settings.participants(len(self.roster.names))
+
+    def quorum(self, invited: int) -> int:
+        return max(1, math.ceil(self.settings.quorum * invited - 1e-9))
+
+    def layouts(self, *, joint: bool) -> list[Layout]:
+        client, server = Layout.of(self.halves.client, CLIENT), Layout.of(self.halves.server, SERVER)
+        return [client + server] if joint else [client, server]
+
+    def weights(self) -> Weights:
+        joined = prefixed(self.halves.client.state_dict(), CLIENT) | prefixed(
+            self.halves.server.state_dict(), SERVER
+        )
+        return {name: value.clone() for name, value in joined.items()}
+
+    def load(self, weights: Weights) -> Halves:
+        self.halves.client.load_state_dict(within(weights, CLIENT))
+        self.halves.server.load_state_dict(within(weights, SERVER))
+        return self.halves

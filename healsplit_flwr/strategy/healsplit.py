@@ -1,0 +1,77 @@
+"""HealSplit as a Flower strategy."""
+
+import logging
+from dataclasses import replace
+from typing import Any, cast
+
+from healsplit_flwr.aggregation.guard import MIN_CLIENTS, Contribution, guarded_average
+from healsplit_flwr.aggregation.layout import Layout, prefixed, within
+from healsplit_flwr.aggregation.rules.fedavg import FedAvg
+from healsplit_flwr.strategy.base import SplitStrategy
+from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
+from healsplit_flwr.strategy.replies import Finisher
+from healsplit_flwr.strategy.rules import RuleStrategy
+from healsplit_flwr.transport import channel
+from healsplit_flwr.types import Outcome, Verdict, Weights
+
+log = logging.getLogger("flwr")
+
+
+class HealSplit(SplitStrategy):
+    """Has the main server heal the round and average the replicas, then averages the trusted client halves.
+
+    Without `substitute`, suspects are dropped instead of healed.
+    """
+
+    records = True
+
+    def __init__(self, federation: Federation, *, substitute: bool = True) -> None:
+        super().__init__(federation)
+        self._substitute = substitute
+        self._networks: Any = None
+        """A copy of the main server's defense networks, fetched again only when they have changed."""
+
+    def state_dict(self) -> Any:
+        control = self.federation.control
+        self._networks = self._networks or control.get(channel.DEFENSE_NETWORKS)
+        return {"history": control.get(channel.DEFENSE_HISTORY), "networks": self._networks}
+
+    def load_state_dict(self, state: Any) -> None:
+        self._networks = state["networks"]
+        self.federation.control.put(channel.DEFENSE_HISTORY, state["history"])
+        self.federation.control.put(channel.DEFENSE_NETWORKS, self._networks)
+
+    def combine(self, server_round: int, start: Weights, finishers: dict[str, Finisher]) -> Weights:
+        federation, verdicts = self.federation, self.report.verdicts
+        settings = federation.settings.defense
+        if len(finishers) < MIN_CLIENTS:
+            log.warning(
+                "Round %d is averaged undefended: the defense needs %d clients.", server_round, MIN_CLIENTS
+            )
+        healed = federation.control.heal(list(finishers), substitute=self._substitute)
+        self.report.metrics |= dict(sorted(healed.metrics.items()))
+        if healed.networks_changed:
+            self._networks = None
+
+        trusted = {}
+        for name, finisher in finishers.items():
+            verdict = healed.verdicts[name]
+            verdicts[name] = Verdict(cast(Outcome, verdict.outcome), verdict.reason, tuple(verdict.flagged))
+            if verdict.outcome == "kept":
+                # Nobody can inspect these weights, so more samples buy no reach, and little weight.
+                share = (
+                    min(verdict.allowance, settings.weight_cap)
+                    if len(finishers) >= MIN_CLIENTS
+                    else verdict.allowance
+                )
+                trusted[name] = Contribution(finisher.client_half, share, work=verdict.allowance)
+        layout = Layout.of(federation.halves.client)
+        client_half, rejected = guarded_average(
+            within(start, CLIENT), trusted, layout, reject_factor=settings.reject_factor
+        )
+        for name, why in rejected.items():
+            verdicts[name] = replace(verdicts[name], outcome="excluded", reason=f"its client half is {why}")
+
+        if settings.observe_only:
+            return RuleStrategy(federation, FedAvg()).combine(server_round, start, finishers)
+        return prefixed(client_half, CLIENT) | prefixed(federation.control.get(channel.SERVER_HALF), SERVER)

@@ -1,0 +1,52 @@
+"""Loading a user's Flower strategy, and refusing one that could not train."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from flwr.server.strategy import Strategy as LegacyStrategy
+from flwr.serverapp.strategy import Bulyan, FedTrimmedAvg, MultiKrum, Strategy
+
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.plugins import construct, load_reference
+
+_PORTING = (
+    "uses Flower's legacy interface, flwr.server.strategy. To port it, subclass its namesake in "
+    "flwr.serverapp.strategy and move aggregate_fit(server_round, results, failures) to "
+    "aggregate_train(server_round, replies). A reply holds its weights in content['arrays'] and its sample "
+    "count in content['metrics']['num-examples']; return an ArrayRecord and a MetricRecord."
+)
+
+
+def build_plugin(reference: str, options: Mapping[str, Any], *, clients: int) -> Strategy:
+    factory = load_reference(reference)
+    if isinstance(factory, type) and issubclass(factory, LegacyStrategy):
+        raise HealSplitError(f"{reference} {_PORTING}")
+    strategy = construct(factory, options, name=reference) if callable(factory) else factory
+    if not isinstance(strategy, Strategy):
+        raise HealSplitError(f"{reference} is not a flwr.serverapp.strategy.Strategy.")
+    if problem := unmet_precondition(strategy, clients):
+        raise HealSplitError(f"{reference} cannot train: {problem}. Change strategy-options or add clients.")
+    return strategy
+
+
+def waits_for(strategy: Strategy) -> int:
+    """Flower's sampling would wait forever with fewer nodes than this."""
+    return max(getattr(strategy, "min_train_nodes", 0), getattr(strategy, "min_available_nodes", 0))
+
+
+def unmet_precondition(strategy: Strategy, clients: int) -> str | None:
+    """Flower's own strategies meet most of these with a warning, or not at all."""
+    if clients < waits_for(strategy):
+        return f"its min-*-nodes options ask for {waits_for(strategy)} clients, and a round has {clients}"
+    if (fraction := getattr(strategy, "fraction_train", 1)) <= 0:
+        return "fraction-train is 0"
+    sampled = max(int(clients * fraction), getattr(strategy, "min_train_nodes", 0))
+    if isinstance(strategy, Bulyan | MultiKrum):
+        factor = 4 if isinstance(strategy, Bulyan) else 2
+        if sampled < (needed := factor * strategy.num_malicious_nodes + 3):
+            return (
+                f"it needs {factor} x num-malicious-nodes + 3 = {needed} clients, and a round has {sampled}"
+            )
+    if isinstance(strategy, FedTrimmedAvg) and 2 * int(strategy.beta * sampled) >= sampled:
+        return f"beta = {strategy.beta} trims all {sampled} clients"
+    return None

@@ -1,0 +1,54 @@
+"""The strategies by name."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+
+from healsplit_flwr.aggregation.rules import RULES, build_rule
+from healsplit_flwr.config import Settings
+from healsplit_flwr.errors import HealSplitError, unknown_name
+from healsplit_flwr.plugins import is_reference
+from healsplit_flwr.strategy.base import SplitStrategy
+from healsplit_flwr.strategy.federation import Federation
+from healsplit_flwr.strategy.healsplit import HealSplit
+from healsplit_flwr.strategy.plugin import PluginStrategy
+from healsplit_flwr.strategy.plugin_checks import build_plugin
+from healsplit_flwr.strategy.rules import Oracle, RuleStrategy
+
+STRATEGIES = {
+    "healsplit": "Detects poison on a graph and replaces it with validated substitutes",
+    "healsplit-drop": "Control: HealSplit's detection and guards, but suspects are dropped",
+    "oracle": "Control: FedAvg over the honest clients alone; simulation only",
+    **{name: rule.summary for name, rule in RULES.items()},
+}
+
+
+def choose_strategy(
+    settings: Settings, *, clients: int, attackers: Callable[[int], Collection[str]] | None
+) -> Callable[[Federation], SplitStrategy]:
+    """Check the strategy's name, options and preconditions. Only `oracle` is handed `attackers`."""
+    name, options, participants = settings.strategy, settings.strategy_options, settings.participants(clients)
+    if not is_reference(name) and name not in STRATEGIES:
+        raise unknown_name("strategy", name, STRATEGIES)
+    if settings.defense.observe_only and not name.startswith("healsplit"):
+        raise HealSplitError(
+            f"defense.observe-only reports what HealSplit would do, so it cannot go with {name}."
+        )
+    if is_reference(name):
+        build = partial(build_plugin, name, options, clients=participants)
+        build()
+        return partial(PluginStrategy, build=build)
+    if name in RULES:
+        assumed = round(settings.malicious_ratio * participants)
+        rule = build_rule(name, options, clients=participants, attackers=assumed)
+        if rule.needs_reference and not settings.root_samples:
+            raise HealSplitError(f"{name} trains on samples of the server's own. Set root-samples above 0.")
+        return partial(RuleStrategy, rule=rule)
+    if options:
+        raise HealSplitError(
+            f"{name} takes no strategy-options ({', '.join(options)}). See the defense.* settings."
+        )
+    if name != "oracle":
+        return partial(HealSplit, substitute=name == "healsplit")
+    if attackers is None:
+        raise HealSplitError("oracle is told who the attackers are, so it runs in a simulation only.")
+    return partial(Oracle, attackers=attackers)

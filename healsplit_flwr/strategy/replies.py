@@ -1,0 +1,50 @@
+"""Checking a client's reply against what the main server saw."""
+
+from dataclasses import dataclass
+
+from flwr.app import Message
+
+from healsplit_flwr.aggregation.layout import find_defect
+from healsplit_flwr.transport import messages
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
+from healsplit_flwr.types import Weights
+
+_LONGEST_REASON = 300
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """A client that completed its round. The counts are the main server's."""
+
+    client_half: Weights
+    samples: int
+    steps: int
+    loss: float
+
+
+def read_reply(reply: Message | None, tally: pb.Tally, template: Weights) -> Finisher | str:
+    """Return the client's result, or why it loses the round."""
+    if reply is None:
+        return "it did not answer before the deadline"
+    if reply.has_error():
+        refused = f"{tally.failure}; " if tally.samples and tally.failure else ""
+        return f"{refused}its node reported: {_printable(reply.error.reason or 'an error')}"
+    if tally.failure:
+        return tally.failure
+    try:
+        claimed = reply.content.metric_records[messages.METRICS][messages.EXAMPLES]
+        weights = messages.to_weights(reply.content.array_records[messages.ARRAYS])
+    except (
+        Exception
+    ) as error:  # NumPy's reader raises many kinds of error, even MemoryError, on hostile bytes.
+        return f"its reply cannot be read: {_printable(repr(error))}"
+    if claimed != tally.samples:
+        return f"it claims {_printable(str(claimed))} samples, and the main server counted {tally.samples}"
+    if defect := find_defect(weights, template):
+        return f"its client half is unusable: {defect}"
+    return Finisher({name: weights[name] for name in template}, tally.samples, tally.steps, tally.loss)
+
+
+def _printable(text: str) -> str:
+    """A client wrote this text, and it will reach terminals and logs."""
+    return "".join(letter if letter.isprintable() else " " for letter in text[-_LONGEST_REASON:])

@@ -1,0 +1,53 @@
+"""The contents of the Flower messages between the ServerApp and a client."""
+
+import numpy as np
+import torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel
+
+from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings
+from healsplit_flwr.types import Task, Weights
+
+ARRAYS, METRICS, EXAMPLES = "arrays", "metrics", "num-examples"
+TRUTH = "truth"
+"""In a simulated attacker's reply: which samples it poisoned. No strategy receives it."""
+
+
+class Order(BaseModel):
+    """What a client needs for one round, besides its half."""
+
+    round: int
+    client: str
+    token: str
+    timeout: float
+    proximal_mu: float
+    settings: ClientSettings
+    task: Task
+
+
+class Role(BaseModel):
+    """What a simulation adds to an order. A deployed site reads all of this from its own file."""
+
+    main_server: str
+    shard: int
+    attack: AttackSettings = AttackSettings(attack="none")
+    colluders: tuple[int, ...] = ()
+    defense: DefenseSettings = DefenseSettings()
+
+
+def attach(content: RecordDict, part: Order | Role) -> None:
+    content[type(part).__name__.lower()] = ConfigRecord({"json": part.model_dump_json()})
+
+
+def read_order(content: RecordDict) -> tuple[Order, Role | None]:
+    records = content.config_records
+    role = Role.model_validate_json(str(records["role"]["json"])) if "role" in records else None
+    return Order.model_validate_json(str(records["order"]["json"])), role
+
+
+def to_record(weights: Weights) -> ArrayRecord:
+    return ArrayRecord({name: Array(value.detach().contiguous().numpy()) for name, value in weights.items()})
+
+
+def to_weights(record: ArrayRecord) -> Weights:
+    return {name: torch.from_numpy(np.asarray(array.numpy())) for name, array in record.items()}

@@ -1,0 +1,17 @@
+# Source this from the repository's root, in a subshell, before a plain `flwr run`.
+# It keeps Flower and Ray on this machine, and stops Flower's local SuperLink when the subshell ends.
+export HEALSPLIT_CACHE="${HEALSPLIT_CACHE:-$HOME/.cache/healsplit}"
+export PATH="$PWD/.venv/bin:$PATH"
+export FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1
+export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_ADDRESS=local
+export NO_PROXY=127.0.0.1,localhost no_proxy=127.0.0.1,localhost
+
+# Ray queries cloud metadata addresses unless it finds this file in the home folder.
+HEALSPLIT_HOME="$(mktemp -d /tmp/hs-XXXXXXXX)"
+export HOME="$HEALSPLIT_HOME" FLWR_HOME="$HEALSPLIT_HOME/flwr" RAY_TMPDIR="$HEALSPLIT_HOME"
+echo '{}' > "$HOME/ray_bootstrap_config.yaml"
+
+# On its default port, `flwr run` would reuse another project's SuperLink, with that project's environment.
+FLWR_LOCAL_SUPERLINK_HTTP_API_PORT="$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')"
+export FLWR_LOCAL_SUPERLINK_HTTP_API_PORT
+trap 'python -m simulations.stop_superlink; rm -rf "$HEALSPLIT_HOME"' EXIT
