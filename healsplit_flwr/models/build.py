@@ -45,7 +45,11 @@ def _construct(settings: ModelSettings, task: Task) -> Pair:
     cut = settings.cut or architecture.cuts[0]
     if cut not in architecture.cuts:
         raise unknown_name(f"cut of {settings.model}", cut, architecture.cuts)
-    return architecture.build(task, cut, settings.bottleneck)
+    client, server = architecture.build(task, cut, settings.bottleneck)
+    # Nearly twice as fast on a CPU. A user's model is left alone, because `view` fails on this layout.
+    for half in (client, server):
+        half.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return client, server
 
 
 def _probe(client: nn.Module, server: nn.Module, task: Task, model: str) -> tuple[int, ...]:

@@ -66,8 +66,8 @@ class RunFolder:
             raise HealSplitError(f"{folder.path} is not a run folder: it has no run.json.")
         if header.get("format") != FORMAT:
             raise HealSplitError(
-                f"{folder.path} has run format {header.get('format')}, and this release reads format {FORMAT}. "
-                "Upgrade healsplit-flwr."
+                f"{folder.path} has run format {header.get('format')}, and this release reads "
+                f"format {FORMAT}. Upgrade healsplit-flwr."
             )
         return folder
 

@@ -53,7 +53,7 @@ def read_grid(path: Path, profile: str | None, overrides: Sequence[Mapping[str, 
         raise HealSplitError(f"In {path}, settings, each profile and each grid must be a table.")
     if profile and profile not in profiles:
         raise unknown_name("profile", profile, profiles)
-    chosen = profiles[profile] if profile else next(iter(profiles.values()), {})
+    chosen: dict[str, Any] = profiles[profile] if profile else next(iter(profiles.values()), {})
     cells: dict[str, Cell] = {}
     for grid in grids:
         axes = {

@@ -1,6 +1,6 @@
 """One round of detection: probe every client, judge the clients, then search the suspects in full."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -10,12 +10,12 @@ from healsplit_flwr.aggregation.layout import median
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense.detection.features import embed, join
 from healsplit_flwr.defense.detection.judge import History, judge
-from healsplit_flwr.defense.detection.tas import Pool, Scores, UniformScorer, WitnessScorer
+from healsplit_flwr.defense.detection.tas import Pool, Scorer, Scores, UniformScorer, WitnessScorer
 from healsplit_flwr.defense.detection.threshold import adaptive_threshold
 from healsplit_flwr.seeds import generator
 from healsplit_flwr.types import Record
 
-_SCORERS = {"witness": WitnessScorer, "uniform": UniformScorer}
+_SCORERS: dict[str, Callable[..., Scorer]] = {"witness": WitnessScorer, "uniform": UniformScorer}
 _SEARCH_BLOCK = 2048
 
 

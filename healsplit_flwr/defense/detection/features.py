@@ -5,9 +5,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from healsplit_flwr.models.base import evaluating
-from healsplit_flwr.seeds import generator
+from healsplit_flwr.seeds import generator, seeded
 
 MAX_WIDTH = 1024
+_AXES = 126
+_AXIS_SAMPLES = 1100
 _BATCH = 256
 _FEWEST_POSITIONS = 16
 
@@ -44,6 +46,28 @@ def join(views: tuple[Tensor, ...], centers: tuple[Tensor, ...]) -> Tensor:
     """Center each view and give all the same say. Uncentered, a few samples are everyone's neighbor."""
     centered = [functional.normalize(view - center) for view, center in zip(views, centers, strict=True)]
     return torch.cat(centered, dim=1) / len(views) ** 0.5
+
+
+class Shortener:
+    """Speeds up the neighbor search by keeping the pool's leading directions and only the length of the rest.
+
+    A query and a point carry that length on different axes, as if their remainders were unrelated. Noise thus
+    stays as far from everything as it was.
+    """
+
+    def __init__(self, pool: Tensor) -> None:
+        sample = pool[:: len(pool) // _AXIS_SAMPLES + 1]
+        with seeded("axes"):
+            self._axes = torch.svd_lowrank(sample, q=min(_AXES, *sample.shape), niter=1)[2]
+
+    def queries(self, features: Tensor) -> Tensor:
+        kept = features @ self._axes
+        rest = (features.square().sum(1, keepdim=True) - kept.square().sum(1, keepdim=True)).clamp_min(0).sqrt()
+        return torch.cat([kept, rest, torch.zeros_like(rest)], dim=1)
+
+    def points(self, features: Tensor) -> Tensor:
+        short = self.queries(features)
+        return torch.cat([short[:, :-2], short[:, -2:].flip(1)], dim=1)
 
 
 def _standardize(smashed: Tensor) -> Tensor:

@@ -51,9 +51,9 @@ def nearest(queries: Tensor, points: Tensor, k: int, *, query_groups: Tensor, gr
     return Neighbors(torch.cat(indices), torch.cat(distances), len(points))
 
 
-def among(points: Tensor, k: int, groups: Tensor | None = None) -> Neighbors:
-    """Each point's neighbors among the rest, or among those of other groups."""
-    groups = torch.arange(len(points)) if groups is None else groups
+def among(points: Tensor, k: int) -> Neighbors:
+    """Each point's neighbors among the rest."""
+    groups = torch.arange(len(points))
     return nearest(points, points, k, query_groups=groups, groups=groups)
 
 

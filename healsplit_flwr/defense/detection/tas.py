@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from healsplit_flwr.config import DefenseSettings
-from healsplit_flwr.defense.detection.graph import among, mutual_graph, nearest, union_graph
+from healsplit_flwr.defense.detection.features import Shortener
+from healsplit_flwr.defense.detection.graph import Neighbors, among, mutual_graph, nearest, union_graph
 from healsplit_flwr.defense.detection.walk import degrees, pagerank
 
 FEWEST_SAMPLES = 3
@@ -49,7 +50,9 @@ class WitnessScorer:
 
     def __init__(self, pool: Pool, classes: int, settings: DefenseSettings) -> None:
         self._pool, self._k = pool, settings.neighbors
-        neighbors = among(pool.features, self._k, pool.owners)
+        self._shortener = Shortener(pool.features)
+        self._points = self._shortener.points(pool.features)
+        neighbors = self._nearest(pool.features, pool.owners)
         self._gamma, self._radii = neighbors.bandwidth(), neighbors.radii
         witnesses = int(pool.owners.max()) + 1
         walks = pool.labels * witnesses + pool.owners
@@ -63,8 +66,7 @@ class WitnessScorer:
         self._density = (ranks / degrees(graph) * graph.sum()).astype(np.float32)
 
     def __call__(self, features: Tensor, labels: Tensor, owner: int) -> Scores:
-        own = torch.full_like(labels, owner)
-        found = nearest(features, self._pool.features, self._k, query_groups=own, groups=self._pool.owners)
+        found = self._nearest(features, torch.full_like(labels, owner))
         edges = found.weights(self._gamma)
         reached = torch.from_numpy(edges @ self._density / degrees(edges)).float()
 
@@ -81,6 +83,11 @@ class WitnessScorer:
         chance = (agreement.sum(1) - declared) / max(1, int(vouched.sum()) - 1)
         judged = vouched[labels]
         return Scores(torch.where(judged, declared * connection, 1), chance * connection, judged)
+
+    def _nearest(self, features: Tensor, owners: Tensor) -> Neighbors:
+        """A client's own samples are never its neighbors: it could arrange them to support each other."""
+        queries = self._shortener.queries(features)
+        return nearest(queries, self._points, self._k, query_groups=owners, groups=self._pool.owners)
 
 
 class UniformScorer:
