@@ -1,6 +1,5 @@
 """`healsplit check`: what a run with these settings would train on and send, without training."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from healsplit_flwr.aggregation.rules.registry import RULES, build_rule
+from healsplit_flwr.config.server import LABEL_BYTES
 from healsplit_flwr.config.settings import Settings
 from healsplit_flwr.data import Dataset, Inspection, Partition, inspect_dataset, partition
 from healsplit_flwr.data.source import first_few
@@ -19,8 +19,6 @@ from healsplit_flwr.models import Halves, build_halves
 
 _CLASS_ROWS = 100
 _CLIENT_ROWS = 20
-_VALUE_BYTES = 4
-_LABEL_BYTES = 8
 
 
 def show_check(settings: Settings, console: Console) -> bool:
@@ -60,7 +58,7 @@ def _report(settings: Settings, console: Console, warnings: list[str], problems:
         classes = dataset.task.classes
         counts = np.array([_class_counts(dataset, shard) for shard in shards.clients])
         _show_clients(console, settings, shards, counts, classes)
-        warnings += _partition_warnings(_names(shards), counts, classes)
+        warnings += _partition_warnings(shards.names, counts, classes)
         sizes = counts.sum(1)[counts.any(1)]
         if settings.strategy in RULES:
             invited = settings.participants(len(sizes))
@@ -68,15 +66,16 @@ def _report(settings: Settings, console: Console, warnings: list[str], problems:
 
     with _noting(problems):
         halves = build_halves(settings, dataset.task, settings.seed)
-        sample_bytes = _VALUE_BYTES * math.prod(halves.cut_shape)
+        sample_bytes = halves.sample_bytes
         shape = " x ".join(map(str, halves.cut_shape))
         console.print()
         _say(console, f"Model {settings.model}: the cut is {shape}, {_bytes(sample_bytes)} a sample", "bold")
         if len(sizes):
             sent = np.minimum(sizes, settings.samples_per_round or sizes) * settings.local_epochs
             _show_traffic(console, settings.participants(len(sizes)), sent, sample_bytes, halves)
-            warnings += _limit_warnings(settings, sent, sample_bytes)
-        _require_batch_fits(settings, sample_bytes)
+            with _noting(problems):
+                settings.limits.require_round_fits(int(sent.max()), sample_bytes)
+        settings.limits.require_batch_fits(settings.batch_size, sample_bytes)
 
     with _noting(problems):
         _show_unreadable(console, inspection, settings.skip_unreadable)
@@ -106,7 +105,7 @@ def _show_clients(
     console: Console, settings: Settings, shards: Partition, counts: np.ndarray, classes: Sequence[str]
 ) -> None:
     """`counts` is (clients, classes). It is shown whole where it fits, else by each row's largest classes."""
-    names, sizes = _names(shards), counts.sum(1)
+    names, sizes = shards.names, counts.sum(1)
     spread = f"{sizes.min():,} to {sizes.max():,} samples each, median {np.median(sizes):,.0f}"
     console.print()
     _say(console, f"Partition {settings.partition}: {len(names):,} clients, {spread}", "bold")
@@ -138,7 +137,7 @@ def _partition_warnings(names: Sequence[str], counts: np.ndarray, classes: Seque
     lone = np.flatnonzero(np.count_nonzero(counts, axis=0) == 1).tolist()
     if lone and len(names) > 1:
         holders = counts.argmax(0).tolist()
-        owners = (f"{classes[label]!r} (client {names[holders[label]]})" for label in lone)
+        owners = (f"{classes[label]!r} ({names[holders[label]]})" for label in lone)
         yield (
             f"One client alone holds {first_few(owners, 10)}. "
             "No other client's samples can confirm or contradict such a class's labels."
@@ -152,7 +151,7 @@ def _show_traffic(
     samples = round(float(sent.mean()) * invited)
     half_bytes = sum(tensor.nbytes for tensor in halves.client.state_dict().values())
     parts = {
-        "smashed data and labels, up": samples * (sample_bytes + _LABEL_BYTES),
+        "smashed data and labels, up": samples * (sample_bytes + LABEL_BYTES),
         "gradients, down": samples * sample_bytes,
         "client halves, both ways": 2 * invited * half_bytes,
     }
@@ -162,24 +161,6 @@ def _show_traffic(
     for name, size in (*parts.items(), ("total", sum(parts.values()))):
         table.add_row(name, f"{size:,}", _bytes(size), style="bold" if name == "total" else None)
     console.print(table)
-
-
-def _limit_warnings(settings: Settings, sent: np.ndarray, sample_bytes: int) -> Iterator[str]:
-    most = min(settings.limits.samples, settings.limits.record_mb * 2**20 // sample_bytes)
-    if over := np.count_nonzero(sent > most):
-        yield (
-            f"The main server takes {most:,} samples from a client in a round, so {over:,} of the clients "
-            "would fail. Set samples-per-round, or raise limits.samples and limits.record-mb."
-        )
-
-
-def _require_batch_fits(settings: Settings, sample_bytes: int) -> None:
-    size = settings.batch_size * (sample_bytes + _LABEL_BYTES)
-    if size >= settings.limits.message_mb * 2**20:
-        raise HealSplitError(
-            f"A batch takes {_bytes(size)} and the limit on a message is {settings.limits.message_mb} MiB. "
-            "Lower batch-size, use a bottleneck or raise limits.message-mb."
-        )
 
 
 def _show_unreadable(console: Console, inspection: Inspection, skip: bool) -> None:
@@ -201,10 +182,6 @@ def _show_unreadable(console: Console, inspection: Inspection, skip: bool) -> No
 
 def _class_counts(dataset: Dataset, indices: np.ndarray) -> np.ndarray:
     return np.bincount(dataset.labels[indices], minlength=len(dataset.task.classes))
-
-
-def _names(shards: Partition) -> Sequence[str]:
-    return shards.names or [str(number) for number in range(len(shards.clients))]
 
 
 def _extremes(sizes: np.ndarray, limit: int) -> list[int]:

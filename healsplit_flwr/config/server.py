@@ -5,6 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from healsplit_flwr.config.base import Group
+from healsplit_flwr.errors import HealSplitError
+
+LABEL_BYTES = 8
 
 
 class DefenseSettings(Group):
@@ -47,3 +50,21 @@ class Limits(Group):
     record_mb: int = Field(default=16_384, ge=1)
     streams: int = Field(default=128, ge=1)
     idle_seconds: float = Field(default=300.0, gt=0)
+
+    def most_samples(self, sample_bytes: int) -> int:
+        """What one client may send in a round."""
+        return min(self.samples, self.record_mb * 2**20 // sample_bytes)
+
+    def require_batch_fits(self, batch_size: int, sample_bytes: int) -> None:
+        if (megabytes := batch_size * (sample_bytes + LABEL_BYTES) / 2**20) >= self.message_mb:
+            raise HealSplitError(
+                f"A batch takes {megabytes:,.1f} MiB and the limit on a message is {self.message_mb} MiB. "
+                "Lower batch-size, use a bottleneck or raise limits.message-mb."
+            )
+
+    def require_round_fits(self, samples: int, sample_bytes: int) -> None:
+        if samples > (most := self.most_samples(sample_bytes)):
+            raise HealSplitError(
+                f"A client would send {samples:,} samples in a round, and the main server takes {most:,}. "
+                "Set samples-per-round, or raise limits.samples and limits.record-mb."
+            )

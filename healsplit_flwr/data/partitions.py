@@ -19,8 +19,8 @@ class Partition:
     clients: list[np.ndarray]
     root: np.ndarray
     """The server's own clean samples."""
-    names: tuple[str, ...] = ()
-    """The clients' sites, for the partition by site."""
+    names: tuple[str, ...]
+    """The clients' names: their sites, for the partition by site."""
 
 
 def partition(dataset: Dataset, settings: DataSettings) -> Partition:
@@ -38,7 +38,11 @@ def partition(dataset: Dataset, settings: DataSettings) -> Partition:
     owners, dealt = owners[~in_root], train[~in_root]
     ends = np.bincount(owners, minlength=settings.clients).cumsum()
     clients = np.split(dealt[owners.argsort(kind="stable")], ends[:-1])
-    return Partition(clients, train[in_root], _site_names(dataset) if settings.partition == "site" else ())
+    width = len(str(settings.clients - 1))
+    numbered = tuple(f"client-{number:0{width}}" for number in range(settings.clients))
+    return Partition(
+        clients, train[in_root], _site_names(dataset) if settings.partition == "site" else numbered
+    )
 
 
 def _iid(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:

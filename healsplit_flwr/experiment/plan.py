@@ -65,8 +65,10 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     attacks, halves = build_attacks(settings, task), _initial_halves(settings, task)
     dataset = load_dataset(shared, progress)
     dealt = partition(dataset, shared)
-    width = len(str(settings.clients - 1))
-    names = dealt.names or [f"client-{shard:0{width}}" for shard in range(settings.clients)]
+    largest, names = max(map(len, dealt.clients)), dealt.names
+    sent = min(largest, settings.samples_per_round or largest) * settings.local_epochs
+    settings.limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
+    settings.limits.require_round_fits(sent, halves.sample_bytes)
     shards = {name: shard for shard, name in enumerate(names) if len(dealt.clients[shard])}
     warnings = _too_few(settings, len(shards))
     if empty := [name for name in names if name not in shards]:

@@ -1,5 +1,6 @@
 """What a built-in model provides, and the layers that the models share."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +20,11 @@ class Halves:
     client: nn.Module
     server: nn.Module
     cut_shape: tuple[int, ...]
+
+    @property
+    def sample_bytes(self) -> int:
+        """The size of one sample's smashed data in float32."""
+        return 4 * math.prod(self.cut_shape)
 
 
 @dataclass(frozen=True)

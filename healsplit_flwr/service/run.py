@@ -29,11 +29,7 @@ class Run:
         halves = build_halves(settings, task, self._seed)
         self._server_half = halves.server.eval()
         self._rules = BatchRules(halves.cut_shape, len(task.classes), settings.batch_size, limits)
-        if (megabytes := settings.batch_size * (self._rules.sample_bytes + 8) / 2**20) >= limits.message_mb:
-            raise HealSplitError(
-                f"a batch takes {megabytes:.0f} MiB and the limit on a message is {limits.message_mb}: "
-                "lower batch-size, use a bottleneck or raise limits.message-mb"
-            )
+        limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
         self._defense = Defense(len(task.classes), settings.defense, seed=self._seed)
         self._round = pb.RoundSpec()
         self._finished: dict[str, TrainingSeat] = {}

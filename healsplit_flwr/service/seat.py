@@ -25,7 +25,7 @@ class BatchRules:
     def __init__(self, cut_shape: tuple[int, ...], classes: int, batch_size: int, limits: Limits) -> None:
         self.cut_shape, self.classes, self.batch_size = cut_shape, classes, batch_size
         self.sample_bytes = 4 * torch.Size(cut_shape).numel()
-        self.max_samples = min(limits.samples, limits.record_mb * 2**20 // self.sample_bytes)
+        self.max_samples = limits.most_samples(self.sample_bytes)
 
     def read(self, batch: pb.Batch) -> tuple[Tensor, Tensor]:
         rows = batch.smashed.shape[0] if batch.smashed.shape else 0
@@ -51,6 +51,7 @@ class Seat:
     def __init__(self, rules: BatchRules) -> None:
         self.token = secrets.token_urlsafe(32)
         self.taken = False
+        self.batch_bytes = rules.batch_size * (rules.sample_bytes + torch.int64.itemsize)
         self.tally = pb.Tally(failure="it never reached the main server")
         self._rules = rules
         self._busy = threading.Lock()

@@ -73,5 +73,6 @@ class HealSplit(SplitStrategy):
             verdicts[name] = replace(verdicts[name], outcome="excluded", reason=f"its client half is {why}")
 
         if settings.observe_only:
+            self.report.metrics["substitutes.trained_on"] = 0
             return RuleStrategy(federation, FedAvg()).combine(server_round, start, finishers)
         return prefixed(client_half, CLIENT) | prefixed(federation.control.get(channel.SERVER_HALF), SERVER)

@@ -116,8 +116,8 @@ def test_refusals(options, message):
     assert not accepted and message in text
 
 
-def test_clients_past_the_sample_limit_are_warned_of(check):
-    assert "so 1 of the clients would fail" in check(limits={"samples": 5})[1]
+def test_clients_past_the_sample_limit_are_refused(check):
+    assert "the main server takes 5." in check(limits={"samples": 5})[1]
 
 
 def test_a_large_federation_stays_short():

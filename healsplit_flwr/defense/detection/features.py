@@ -62,7 +62,9 @@ class Shortener:
 
     def queries(self, features: Tensor) -> Tensor:
         kept = features @ self._axes
-        rest = (features.square().sum(1, keepdim=True) - kept.square().sum(1, keepdim=True)).clamp_min(0).sqrt()
+        rest = (
+            (features.square().sum(1, keepdim=True) - kept.square().sum(1, keepdim=True)).clamp_min(0).sqrt()
+        )
         return torch.cat([kept, rest, torch.zeros_like(rest)], dim=1)
 
     def points(self, features: Tensor) -> Tensor:
