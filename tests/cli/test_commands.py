@@ -1,0 +1,73 @@
+"""What the command does before any process starts."""
+
+import sys
+
+import pytest
+
+from healsplit_flwr.attacks.registry import ATTACKS
+from healsplit_flwr.cli import main, run
+from healsplit_flwr.data import DATASETS
+from healsplit_flwr.models import MODELS
+from healsplit_flwr.strategy.registry import STRATEGIES
+
+
+@pytest.fixture
+def healsplit(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(run, "flwr_run", lambda *_, **__: pytest.fail("Flower was started"))
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["healsplit", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--strategy healspilt", "Did you mean 'healsplit'"),
+        ("--attack dp+ps", "Unknown attack 'ps'"),
+        ("--dataset minst", "Did you mean 'mnist'"),
+        ("--model resnet", "Did you mean 'resnet18'"),
+        ("--partition dirichelt", "Did you mean 'dirichlet'"),
+        ("--set learning-rat=0.1", "Did you mean 'learning-rate'"),
+        ("--set defence.rho=0.5", "Did you mean 'defense.rho'"),
+        ("--set rounds", "Expected key=value"),
+        ("--malicious-ratio 20", "Ratios are fractions"),
+        ("--rounds 0", "'rounds'"),
+        ("--rounds many", "'rounds'"),
+        ("--set learning-rate=nan", "'learning-rate'"),
+        ("--clients 5000", "only 3,600 training samples"),
+        ("--config absent.toml", "Cannot read absent.toml"),
+        ("--strategy median --set defense.observe-only=true", "cannot go with median"),
+        ("--strategy fltrust --set root-samples=0", "root-samples"),
+        ("--set bottleneck=1024 --set batch-size=4096", "limits.message-mb"),
+        ("--set limits.samples=100", "limits.samples"),
+        ("--resume nowhere", "not a run folder"),
+        ("--resume nowhere --rounds 3", "stored settings"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_created(healsplit, tmp_path, arguments, message):
+    assert message in healsplit(f"run {arguments}")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_with_anything_in_it_is_left_alone(healsplit, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "never overwritten" in healsplit("run --out .")
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_list_has_a_line_for_every_choice(healsplit, capsys):
+    assert healsplit("list") == 0
+    lines = [line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines() if line.startswith(" ")]
+    assert [name for name, _ in lines] == [*STRATEGIES, "none", *ATTACKS, *MODELS, *DATASETS]
+
+
+def test_check_takes_a_runs_flags(healsplit, capsys):
+    assert healsplit("check --clients 4 --partition q") == 0
+    assert "client-3" in capsys.readouterr().out
+    assert "Unknown attack" in healsplit("check --attack lpp")
