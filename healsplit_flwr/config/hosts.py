@@ -1,9 +1,12 @@
 """The file that each host of a deployment keeps for itself. docs/deployment.md describes each key."""
 
+import re
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
+from pydantic import AfterValidator, Field, model_validator
 
 from healsplit_flwr.config.base import Group, Options
 from healsplit_flwr.config.server import Limits
@@ -15,6 +18,21 @@ COORDINATOR_VARIABLE = "HEALSPLIT_COORDINATOR"
 """Names the coordinator's file in the SuperLink's environment. Without it, a run is a simulation."""
 SITE_KEY = "site"
 """Names a site's file in its SuperNode's node config."""
+
+
+def split_port(address: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([^\]\s]+)\]|([^:/\s]+)):([0-9]{1,5})", address)
+    if not match or int(match[3]) > 65535:
+        raise ValueError("expected host:port, with an IPv6 address in brackets")
+    return match[1] or match[2], int(match[3])
+
+
+def _with_port(address: str) -> str:
+    split_port(address)
+    return address
+
+
+HostPort = Annotated[str, AfterValidator(_with_port)]
 
 
 class HostFile(Group):
@@ -51,7 +69,7 @@ class HostFile(Group):
 
 
 class MainServerFile(HostFile):
-    listen: str = "127.0.0.1:9500"
+    listen: HostPort = "127.0.0.1:9500"
     allow_plaintext: bool = False
     credential_file: Path
     seed_file: Path
@@ -60,8 +78,10 @@ class MainServerFile(HostFile):
 
 
 class CoordinatorFile(HostFile):
-    superlink: str
-    main_server: str
+    superlink: HostPort
+    listen: HostPort = "127.0.0.1:9092"
+    """The gateway's address."""
+    main_server: HostPort
     credential_file: Path
     sites_dir: Path
     """Holds `<site>.pub`, the public key of each site's SuperNode."""
@@ -72,7 +92,7 @@ class SiteFile(HostFile):
     """What a site decides alone. In particular it attacks only if its own file says so."""
 
     name: str
-    main_server: str
+    main_server: HostPort
     dataset: str = ""
     data_dir: Path | None = None
     partition_id: int = Field(default=0, ge=0)
@@ -80,8 +100,41 @@ class SiteFile(HostFile):
     attack: str = "none"
     attack_options: Options = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _share_exists(self) -> Self:
+        if self.partition_id >= self.num_partitions:
+            raise ValueError("partition-id counts from 0, and must be below num-partitions")
+        return self
+
+
+class AuthorityFile(HostFile):
+    """The addresses that go into the bundle of a site that joins later."""
+
+    coordinator: HostPort
+    main_server: HostPort
+
 
 def read_secret(path: Path) -> str:
-    if len(secret := path.read_text().strip()) < 16:
-        raise HealSplitError(f"{path} must hold a secret of at least 16 characters.")
-    return secret
+    try:
+        secret = path.read_bytes().strip()
+    except OSError as error:
+        raise HealSplitError(f"Cannot read {path}: {error.strerror}.") from error
+    if not re.fullmatch(rb"[ -~]{16,}", secret):
+        raise HealSplitError(f"{path} must hold one line of at least 16 ASCII characters.")
+    return secret.decode()
+
+
+def read_sites(coordinator: CoordinatorFile, *, allow_none: bool = False) -> dict[bytes, str]:
+    """Map each public key, as Flower reports it, to its site's name."""
+    sites: dict[bytes, str] = {}
+    for path in sorted(coordinator.sites_dir.glob("*.pub")):
+        try:
+            key = load_ssh_public_key(path.read_bytes())
+        except (OSError, ValueError, UnsupportedAlgorithm) as error:
+            raise HealSplitError(f"{path} is not an OpenSSH public key: {error}") from error
+        if (pem := key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)) in sites:
+            raise HealSplitError(f"The sites {sites[pem]} and {path.stem} have the same key.")
+        sites[pem] = path.stem
+    if not sites and not allow_none:
+        raise HealSplitError(f"{coordinator.sites_dir} holds no site's public key.")
+    return sites

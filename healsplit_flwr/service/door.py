@@ -47,7 +47,10 @@ class Door(grpc.aio.ServerInterceptor):
                 f"protocol version mismatch: the caller speaks {version[:16]!r} "
                 f"and this server {PROTOCOL!r}; install the same release on both",
             )
-        if details.method != _EXCHANGE and not presents(metadata, self._credential):
+        if details.method == _EXCHANGE:
+            # Parsing can multiply a message's size, so the servicer gets bytes and measures them first.
+            return (await continuation(details))._replace(request_deserializer=None)
+        if not presents(metadata, self._credential):
             return _refuse(grpc.StatusCode.PERMISSION_DENIED, "control calls need the ServerApp's credential")
         return await continuation(details)
 

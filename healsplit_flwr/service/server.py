@@ -34,6 +34,7 @@ class JsonLines(logging.Formatter):
 
 
 def log_as_json() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's core would add lines in a format of its own.
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.INFO, handlers=[handler])

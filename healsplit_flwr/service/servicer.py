@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
+from google.protobuf.message import DecodeError
 from grpc import StatusCode
 from pydantic import TypeAdapter
 
@@ -29,29 +30,30 @@ T = TypeVar("T")
 Context: TypeAlias = grpc.aio.ServicerContext
 log = logging.getLogger(__name__)
 
+_FRAMING_BYTES = 1024
+_UNFINISHED = "its stream broke off or had not ended when the round closed"
+
 
 class Servicer(MainServerServicer):
     def __init__(self, limits: Limits, *, secret: str, workers: int) -> None:
         self._limits, self._secret = limits, secret
         self._run: Run | None = None
-        self._streams: set[asyncio.Task[Any]] = set()
+        self._streams: set[asyncio.Timeout] = set()
         self._workers = ThreadPoolExecutor(workers)
         self._controller = ThreadPoolExecutor(1)  # Clients cannot delay control calls, which run in order.
 
     async def Exchange(self, _requests: Any, context: Context) -> None:
         async with _reporting(context):
             name, seat = self._admit(context)
-            task = asyncio.current_task()
-            assert task
-            self._streams.add(task)
-            seat.tally.failure = "its stream broke off or had not ended when the round closed"
+            log.info("stream opened", extra={"fields": {"client": name, "peer": context.peer()}})
+            seat.tally.failure = _UNFINISHED
             try:
-                await self._serve(seat, context)
+                async with self._until_the_round_closes():
+                    await self._serve(seat, context)
             except Refusal as refusal:
                 seat.tally.failure = str(refusal)
                 raise
             finally:
-                self._streams.discard(task)
                 self._workers.submit(seat.release)
                 fields = {"client": name, "samples": seat.tally.samples, "failure": seat.tally.failure}
                 log.info("stream ended", extra={"fields": fields})
@@ -63,6 +65,7 @@ class Servicer(MainServerServicer):
                 settings, TypeAdapter(Task).validate_json(spec.task_json), self._limits, secret=self._secret
             )
 
+        self._run = None
         self._end_streams()
         self._run = await self._control(context, start)
         log.info("run started")
@@ -82,8 +85,8 @@ class Servicer(MainServerServicer):
             await context.write(chunk)
 
     async def OpenRound(self, spec: pb.RoundSpec, context: Context) -> pb.Tokens:
-        self._end_streams()
         tokens = await self._control(context, lambda: self._started().open_round(spec))
+        self._end_streams()
         log.info("round opened", extra={"fields": {"round": spec.round, "evaluation": spec.evaluate}})
         return pb.Tokens(tokens=tokens)
 
@@ -119,18 +122,36 @@ class Servicer(MainServerServicer):
     async def _serve(self, seat: Seat, context: Context) -> None:
         loop, idle = asyncio.get_running_loop(), self._limits.idle_seconds
         try:
-            while (batch := await asyncio.wait_for(context.read(), idle)) is not grpc.aio.EOF:
-                answer = await loop.run_in_executor(self._workers, seat.answer, batch)
+            while (data := await asyncio.wait_for(context.read(), idle)) is not grpc.aio.EOF:
+                answer = await loop.run_in_executor(self._workers, _answer, seat, data)
                 await asyncio.wait_for(context.write(answer), idle)
+            # A stream that broke also reads as ended. Only one that can still be written to has finished.
+            await asyncio.wait_for(context.write(pb.Gradient()), idle)
+            await loop.run_in_executor(self._workers, seat.finish)
         except TimeoutError:
             raise Refusal(StatusCode.DEADLINE_EXCEEDED, f"its stream was idle for {idle:g} seconds") from None
-        # A stream that broke also reads as ended. Only one that can still be written to has really finished.
-        await asyncio.wait_for(context.write(pb.Gradient()), idle)
-        await loop.run_in_executor(self._workers, seat.finish)
+        except grpc.aio.InternalError:
+            raise Refusal(StatusCode.CANCELLED, _UNFINISHED) from None
+        except OSError as error:
+            reason = f"the main server cannot store its samples: {error.strerror}"
+            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, reason) from None
+
+    @asynccontextmanager
+    async def _until_the_round_closes(self) -> AsyncIterator[None]:
+        """Merely cancelling a call's task would send no status, and leave its client waiting."""
+        try:
+            async with asyncio.timeout(None) as deadline:
+                self._streams.add(deadline)
+                try:
+                    yield
+                finally:
+                    self._streams.discard(deadline)
+        except TimeoutError:
+            raise Refusal(StatusCode.ABORTED, "its stream had not ended when the round closed") from None
 
     def _end_streams(self) -> None:
-        for task in self._streams:
-            task.cancel()
+        while self._streams:
+            self._streams.pop().reschedule(0)
 
     def _started(self) -> Run:
         if self._run is None:
@@ -140,6 +161,16 @@ class Servicer(MainServerServicer):
     async def _control(self, context: Context, work: Callable[[], T]) -> T:
         async with _reporting(context):
             return await asyncio.get_running_loop().run_in_executor(self._controller, work)
+
+
+def _answer(seat: Seat, data: bytes) -> pb.Gradient:
+    if len(data) > (most := seat.batch_bytes + _FRAMING_BYTES):
+        raise Refusal(StatusCode.RESOURCE_EXHAUSTED, f"a batch of this run takes at most {most:,} bytes")
+    try:
+        batch = pb.Batch.FromString(data)
+    except DecodeError:
+        raise Refusal(StatusCode.INVALID_ARGUMENT, "it sent a message that is not a batch") from None
+    return seat.answer(batch)
 
 
 @asynccontextmanager
