@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from healsplit_flwr.config.hosts import MainServerFile, read_secret
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.service.server import log_as_json, serve
+from healsplit_flwr.service.logs import log_as_json
 from healsplit_flwr.transport.channel import Endpoint, MainServerError, Tls
 
 
@@ -25,20 +25,26 @@ def main() -> None:
         host = MainServerFile.read(arguments.config)
         if arguments.check:
             sys.exit(_check(Endpoint(arguments.check, Tls.of(host))))
-        asyncio.run(
-            serve(
-                host.listen,
-                credential=read_secret(host.credential_file),
-                secret=read_secret(host.seed_file),
-                limits=host.limits,
-                tls=Tls.of(host),
-                allow_plaintext=host.allow_plaintext,
-                threads=host.threads,
-            )
-        )
+        _serve(host)
     except (HealSplitError, OSError) as error:
         logging.error("%s", error)
         sys.exit(1)
+
+
+def _serve(host: MainServerFile) -> None:
+    from healsplit_flwr.service.server import serve  # It imports torch, which a health check does not need.
+
+    asyncio.run(
+        serve(
+            host.listen,
+            credential=read_secret(host.credential_file),
+            secret=read_secret(host.seed_file),
+            limits=host.limits,
+            tls=Tls.of(host),
+            allow_plaintext=host.allow_plaintext,
+            threads=host.threads,
+        )
+    )
 
 
 def _check(endpoint: Endpoint) -> int:

@@ -7,7 +7,8 @@ import sys
 import threading
 
 from healsplit_flwr.config import Limits
-from healsplit_flwr.service.server import log_as_json, serve
+from healsplit_flwr.service.logs import log_as_json
+from healsplit_flwr.service.server import serve
 
 
 def _exit_with_parent() -> None:

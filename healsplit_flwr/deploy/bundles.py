@@ -34,9 +34,15 @@ def write_bundles(
 ) -> None:
     """In a `rehearsal` the sites share out one data set, instead of each reading all of its own."""
     check_sites(sites)
-    here = [coordinator.port, control_port, *([main_server.port] if main_server.host == coordinator.host else [])]
+    here = [
+        coordinator.port,
+        control_port,
+        *([main_server.port] if main_server.host == coordinator.host else []),
+    ]
     if len(set(here)) < len(here):
-        raise HealSplitError("The gateway, the SuperLink and the main server need different ports on one host.")
+        raise HealSplitError(
+            "The gateway, the SuperLink and the main server need different ports on one host."
+        )
     authority, credential = keys.new_authority(days), _secret()
     record = {"format": FORMAT, "coordinator": str(coordinator), "main-server": str(main_server)}
     folders = {

@@ -52,14 +52,18 @@ def new_authority(days: int) -> Identity:
     key, name = ec.generate_private_key(ec.SECP256R1()), _name("HealSplit authority")
     draft = _draft(name, key, name, key, datetime.now(UTC) + timedelta(days=days))
     draft = draft.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-    return Identity(draft.add_extension(_usage(authority=True), critical=True).sign(key, hashes.SHA256()), key)
+    return Identity(
+        draft.add_extension(_usage(authority=True), critical=True).sign(key, hashes.SHA256()), key
+    )
 
 
 def issue(authority: Identity, name: str, *, serves: Sequence[str | IpAddress] = ()) -> Identity:
     """Certify a party until the authority expires. Without hosts that it `serves`, it can only be a client."""
     expires = authority.certificate.not_valid_after_utc
     if expires <= datetime.now(UTC):
-        raise HealSplitError(f"The authority expired on {expires:%Y-%m-%d}. Run `healsplit deploy init` again.")
+        raise HealSplitError(
+            f"The authority expired on {expires:%Y-%m-%d}. Run `healsplit deploy init` again."
+        )
     key = ec.generate_private_key(ec.SECP256R1())
     draft = _draft(_name(name), key, authority.certificate.subject, authority.key, expires)
     draft = draft.add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)

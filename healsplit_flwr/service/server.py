@@ -2,12 +2,10 @@
 
 import asyncio
 import ipaddress
-import json
 import logging
 import os
 import signal
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 import grpc
 import torch
@@ -22,22 +20,6 @@ from healsplit_flwr.transport.v1.main_server_pb2_grpc import add_MainServerServi
 
 GRACE_SECONDS = 20
 log = logging.getLogger(__name__)
-
-
-class JsonLines(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        line = {"time": time, "level": record.levelname.lower(), "event": record.getMessage()}
-        if record.exc_info:
-            line["exception"] = self.formatException(record.exc_info)
-        return json.dumps(line | getattr(record, "fields", {}))
-
-
-def log_as_json() -> None:
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's core would add lines in a format of its own.
-    handler = logging.StreamHandler()
-    handler.setFormatter(JsonLines())
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
 
 
 def is_loopback(address: str) -> bool:

@@ -113,7 +113,9 @@ def test_a_token_opens_one_stream(this):
         assert refusal(this.stream("basel")) == ("UNAUTHENTICATED", "the token has already been used")
 
 
-@pytest.mark.parametrize("method", sorted({*pb.DESCRIPTOR.services_by_name["MainServer"].methods_by_name} - {"Exchange"}))
+@pytest.mark.parametrize(
+    "method", sorted({*pb.DESCRIPTOR.services_by_name["MainServer"].methods_by_name} - {"Exchange"})
+)
 def test_a_control_call_from_a_client(server, this, method):
     call = server.channels["bern"].unary_unary(f"/healsplit.v1.MainServer/{method}")
     with this.undisturbed_for_basel(), pytest.raises(grpc.RpcError) as refused:
@@ -126,7 +128,9 @@ def test_an_untrusted_certificate_no_certificate_and_no_tls(server, this, tmp_pa
     theirs = tls_of(write_loopback_bundles(tmp_path / "other", 2) / "sites" / "bern")
     channels = [
         Endpoint(server.address, replace(theirs, authority=ours.authority)).connect(),
-        Endpoint(server.address, replace(ours, authority=theirs.authority)).connect(),  # It doubts the server.
+        Endpoint(
+            server.address, replace(ours, authority=theirs.authority)
+        ).connect(),  # It doubts the server.
         grpc.secure_channel(
             server.address,
             grpc.ssl_channel_credentials(ours.authority.read_bytes()),
@@ -137,7 +141,9 @@ def test_an_untrusted_certificate_no_certificate_and_no_tls(server, this, tmp_pa
     with this.undisturbed_for_basel():
         for channel in channels:
             with closing(channel):
-                assert refusal(Stream(channel, call_metadata(this.tokens["bern"], "bern")))[0] == "UNAVAILABLE"
+                assert (
+                    refusal(Stream(channel, call_metadata(this.tokens["bern"], "bern")))[0] == "UNAVAILABLE"
+                )
     assert this.failures["bern"] == "it never reached the main server"
 
 
@@ -182,7 +188,9 @@ def test_a_malformed_batch_costs_its_sender_the_round(this, defect):
     assert code == "INVALID_ARGUMENT" and reason in why and this.failures["bern"] == why
 
 
-@pytest.mark.parametrize("smashed", [encode(torch.zeros(2000, *CUT)), pb.Tensor(shape=[1] * 2**20)], ids=["rows", "axes"])
+@pytest.mark.parametrize(
+    "smashed", [encode(torch.zeros(2000, *CUT)), pb.Tensor(shape=[1] * 2**20)], ids=["rows", "axes"]
+)
 def test_a_message_larger_than_any_batch_of_the_run_is_not_parsed(this, smashed):
     with this.undisturbed_for_basel():
         code, why = refusal(this.stream("bern"), batch(smashed=smashed))
@@ -244,7 +252,10 @@ def test_one_stream_too_many_can_come_back_when_another_has_ended(this):
     with this.undisturbed_for_basel():
         second = this.stream("bern")
         assert second.send(batch())
-        assert refusal(this.stream("chur")) == ("RESOURCE_EXHAUSTED", "the limit of 2 open streams was reached")
+        assert refusal(this.stream("chur")) == (
+            "RESOURCE_EXHAUSTED",
+            "the limit of 2 open streams was reached",
+        )
         assert second.finish()[0] == "OK"
         third = this.stream("chur")
         assert third.send(batch()) and third.finish()[0] == "OK"
