@@ -58,7 +58,7 @@ def new_authority(days: int) -> Identity:
 
 
 def issue(authority: Identity, name: str, *, serves: Sequence[str | IpAddress] = ()) -> Identity:
-    """Certify a party until the authority expires. Without hosts that it `serves`, it can only be a client."""
+    """Certify a party until the authority expires. One that `serves` no host can only be a client."""
     expires = authority.certificate.not_valid_after_utc
     if expires <= datetime.now(UTC):
         raise HealSplitError(

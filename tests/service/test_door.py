@@ -1,4 +1,4 @@
-"""Refusals of a real main server with TLS. Around each, an honest site trains and must end with the same weights."""
+"""Refusals of a real main server with TLS. Around each, an honest site must train to the same weights."""
 
 import re
 import time

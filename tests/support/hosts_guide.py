@@ -55,6 +55,9 @@ class Hospitals:
         shutil.move(bundles / "main-server", self.main.bundle)
         for name in SITES[:3]:
             shutil.move(bundles / "sites" / name, self.sites[name].bundle)
+        # The tests hold streams open while other processes start, however long that takes.
+        file = self.main.bundle / "main-server.toml"
+        file.write_text(re.sub(r"idle-seconds = .*", "idle-seconds = 3600", file.read_text()))
         self.main.run(typed("Start the servers", "main server"))
         self.coordinator.run(typed("Start the servers", "coordinator"))
 
@@ -65,12 +68,15 @@ class Hospitals:
 
         for site in self.sites.values():
             site.run(typed("Start the sites", "site"))
-        with (self.sites[POISONER].bundle / "site.toml").open("a") as file:
-            file.write('attack = "lp"\n')
+        self.set_attack(POISONER, "lp")
         self.await_sites()
 
-    def await_sites(self):
-        def all_online():
-            return self.coordinator.run("~/healsplit/register.sh").count(": online") == len(SITES)
+    def set_attack(self, name, attack):
+        file = self.sites[name].bundle / "site.toml"
+        file.write_text(re.sub(r"attack = .*\n", "", file.read_text()) + f'attack = "{attack}"\n')
 
-        wait_for(all_online, "the sites", pause=5)
+    def online(self):
+        return re.findall(r"(\S+): online", self.coordinator.run("~/healsplit/register.sh"))
+
+    def await_sites(self):
+        wait_for(lambda: len(self.online()) == len(SITES), "the sites", pause=5)
