@@ -1,24 +1,32 @@
 """A client's work for one message. It keeps nothing between messages."""
 
+import os
+import socket
+import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from flwr.app import ConfigRecord, MetricRecord, RecordDict
+from torch import Tensor
 
 from healsplit_flwr.attacks import AttackContext
 from healsplit_flwr.attacks.campaign import Campaign
 from healsplit_flwr.attacks.registry import build_attacks
-from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings
+from healsplit_flwr.compute import find_device, place
+from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings, TrainingSettings
+from healsplit_flwr.config.groups import OddSite
 from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
 from healsplit_flwr.data import Subset, load_dataset, partition
+from healsplit_flwr.data.partitions import round_cap
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
 from healsplit_flwr.seeds import derive_seed, generator
 from healsplit_flwr.training.evaluation import batches
 from healsplit_flwr.training.learner import Learner
-from healsplit_flwr.training.loop import train_client
+from healsplit_flwr.training.loop import Exchange, train_client
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.transport.messages import Order, Role
@@ -36,24 +44,46 @@ class _Client:
     attack: AttackSettings
     colluders: Subset
     defense: DefenseSettings
+    training: TrainingSettings
     simulated: bool
+
+    def stream(self) -> AbstractContextManager[Exchange]:
+        order, bits = self.order, self.training.wire_bits
+        return open_stream(
+            self.endpoint, client=order.client, token=order.token, timeout=order.timeout, wire_bits=bits
+        )
 
 
 def train(content: RecordDict, site_file: str | None) -> RecordDict:
+    started, waited = time.perf_counter(), 0.0
     client = _prepare(content, site_file)
     order, half = client.order, client.halves.client
     seed = derive_seed(order.settings.seed, order.round, order.client)
     campaign = _campaign(client, seed)
     hooks = campaign or Hooks()
     learner = Learner(half, order.settings, seed=seed, proximal_mu=order.proximal_mu)
-    with open_stream(
-        client.endpoint, client=order.client, token=order.token, timeout=order.timeout
-    ) as exchange:
-        sent = train_client(learner, client.train, exchange, order.settings, seed=seed, hooks=hooks)
+    with client.stream() as exchange:
+
+        def timed(smashed: Tensor, labels: Tensor) -> Tensor:
+            nonlocal waited
+            before = time.perf_counter()
+            gradient = exchange(smashed, labels)
+            waited += time.perf_counter() - before
+            return gradient
+
+        sent = train_client(learner, client.train, timed, client.training, seed=seed, hooks=hooks)
     reply = RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: sent})})
     reply[messages.ARRAYS] = messages.to_record(hooks.weights(learner.weights()))
     if campaign and client.simulated:
-        reply[messages.TRUTH] = ConfigRecord({"poisoned": campaign.poisoned_rows()})
+        reply[messages.TRUTH] = ConfigRecord(
+            {"rows": campaign.poisoned_rows(), "labels": campaign.poisoned_labels()}
+        )
+    if client.simulated:
+        # A worker's parent is the daemon of its Ray node.
+        host, busy = f"{socket.gethostname()}/{os.getppid()}", time.perf_counter() - started - waited
+        reply[messages.EFFORT] = ConfigRecord(
+            {"host": host, "worker": os.getpid(), "busy": busy, "waited": waited}
+        )
     return reply
 
 
@@ -61,11 +91,9 @@ def train(content: RecordDict, site_file: str | None) -> RecordDict:
 def evaluate(content: RecordDict, site_file: str | None) -> RecordDict:
     """Send the local test samples to the main server, which counts the answers."""
     client = _prepare(content, site_file)
-    order, half = client.order, client.halves.client.eval()
-    with open_stream(
-        client.endpoint, client=order.client, token=order.token, timeout=order.timeout
-    ) as exchange:
-        for images, labels in batches(client.test, order.settings.batch_size):
+    half = place(client.halves.client.eval(), find_device(client.training.device))
+    with client.stream() as exchange:
+        for images, labels in batches(client.test, client.training.batch_size):
             exchange(half(images), labels)
     return RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: len(client.test)})})
 
@@ -99,11 +127,14 @@ def _prepare(content: RecordDict, site_file: str | None) -> _Client:
         order,
         halves,
         endpoint,
-        dataset.subset(shards[role.shard]),
+        dataset.subset(shards[role.shard], contrast=settings.odd_site.contrast if role.shard == 0 else 1),
         dataset.subset(dataset.test[role.shard :: settings.clients]),
         role.attack,
         dataset.subset(np.concatenate([shards[shard] for shard in role.colluders or [role.shard]])),
         role.defense,
+        settings.only(
+            TrainingSettings, samples_per_round=round_cap(settings.samples_per_round, role.shard, settings)
+        ),
         simulated=not site_file,
     )
 
@@ -119,6 +150,7 @@ def _local_settings(order: Order, site: SiteFile) -> ClientSettings:
         channels=order.task.channels,
         clients=site.num_partitions,
         partition=order.settings.partition if site.num_partitions > 1 else "iid",
+        odd_site=OddSite(),
         root_samples=0,
     )
 

@@ -1,5 +1,6 @@
 """Plain values that the layers pass to one another."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -7,6 +8,9 @@ from torch import Tensor
 
 Weights = dict[str, Tensor]
 """A state dict: trainable parameters, floating-point buffers and integer counters."""
+
+Readable = Mapping[str, Tensor]
+"""Weights that are only read. They may be on disk."""
 
 Outcome = Literal["kept", "healed", "excluded", "failed"]
 

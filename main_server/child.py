@@ -24,12 +24,13 @@ def main() -> None:
 
     def announce(port: int) -> None:
         print(port, flush=True)
-        os.dup2(
-            sys.stderr.fileno(), sys.stdout.fileno()
-        )  # Nobody reads the pipe again, and a model may print.
+        # Nobody reads the pipe again, and a model may print.
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
     limits = Limits(**orders["limits"])
-    asyncio.run(serve("127.0.0.1:0", credential=orders["credential"], limits=limits, on_ready=announce))
+    # A host other than loopback is the user's explicit choice, for a Ray cluster, which is unencrypted too.
+    listen, credential = f"{orders['host']}:0", orders["credential"]
+    asyncio.run(serve(listen, credential=credential, limits=limits, allow_plaintext=True, on_ready=announce))
 
 
 if __name__ == "__main__":

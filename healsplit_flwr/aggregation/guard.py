@@ -4,17 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
-from healsplit_flwr.aggregation.layout import Layout, median
-from healsplit_flwr.types import Weights
+from healsplit_flwr.aggregation.layout import Layout, median, weighted_mean
+from healsplit_flwr.compute import in_parallel
+from healsplit_flwr.types import Readable, Weights
 
 MIN_CLIENTS = 3
 """With fewer there is no majority to compare a client with."""
+_BLOCK_VALUES = 2**21
 
 
 @dataclass(frozen=True)
 class Contribution:
-    weights: Weights
+    weights: Readable
     share: float
     """Its weight in the average, on any scale."""
     work: float = 1.0
@@ -36,20 +39,50 @@ def guarded_average(
     if not contributions:
         return start, {}
     names, parts = list(contributions), list(contributions.values())
-    updates = layout.updates(start, [part.weights for part in parts])
-    shares = torch.tensor([part.share for part in parts], dtype=updates.dtype)
     real = [row for row, part in enumerate(parts) if not part.synthetic] or list(range(len(parts)))
-    rejected = {}
-    if len(real) >= MIN_CLIENTS:
-        center = median(updates[real])
-        distances = (updates - center).double().norm(dim=1)
-        typical = max(float(median(distances[real])), 1e-12)
-        for row, (part, distance) in enumerate(zip(parts, distances.tolist(), strict=True)):
-            lagging = float((updates[row] - center * min(1, part.work)).double().norm())
-            if min(distance, lagging) > reject_factor * typical * max(1, part.work):
-                rejected[names[row]] = f"{distance / typical:.1f} times as far from the median as is typical"
-                shares[row] = 0
-            elif distance > typical * part.reach:
-                updates[row] = torch.lerp(center, updates[row], typical * part.reach / distance)
+    if len(real) < MIN_CLIENTS:
+        mean = weighted_mean(layout.parameters, [p.weights for p in parts], [p.share for p in parts])
+        return start | mean | layout.median_buffers([parts[row].weights for row in real]), {}
+
+    center, distances, lags = _survey(start, parts, real, layout)
+    typical = max(float(median(distances[real])), 1e-12)
+    rejected, kept, shares = {}, [], []
+    for name, part, distance, lag in zip(names, parts, distances.tolist(), lags.tolist(), strict=True):
+        if min(distance, lag) > reject_factor * typical * max(1, part.work):
+            rejected[name] = f"{distance / typical:.1f} times as far from the median as is typical"
+            continue
+        # A clipped update lies between the update and the median, so it divides its share between them.
+        own = min(1, typical * part.reach / distance) if distance else 1
+        kept.append(part)
+        shares.append(part.share * own)
+    rest = sum(part.share for part in kept) - sum(shares)
+    mean = weighted_mean(layout.parameters, [center, *(part.weights for part in kept)], [rest, *shares])
     buffers = layout.median_buffers([parts[row].weights for row in real if names[row] not in rejected])
-    return start | layout.moved(start, (shares / shares.sum()) @ updates) | buffers, rejected
+    return start | mean | buffers, rejected
+
+
+def _survey(
+    start: Weights, parts: list[Contribution], real: list[int], layout: Layout
+) -> tuple[Weights, Tensor, Tensor]:
+    """Return the median, and each client's distance from it and from its own `work` of the way there.
+
+    Only a few columns of all clients' weights are in memory at a time.
+    """
+    origin = {name: start[name].flatten() for name in layout.parameters}
+    center = {name: torch.empty_like(values) for name, values in origin.items()}
+    behind = torch.tensor([1 - min(1.0, part.work) for part in parts])
+
+    def measure(block: tuple[str, slice]) -> Tensor:
+        name, columns = block
+        values = origin[name].new_empty(len(parts), len(origin[name][columns]))
+        for row, part in enumerate(parts):
+            values[row] = part.weights[name].flatten()[columns]
+        center[name][columns] = middle = median(values[real])
+        squared = values.sub_(middle).norm(dim=1).double().square()
+        values.addr_(behind.to(values.dtype), middle - origin[name][columns])
+        return torch.stack([squared, values.norm(dim=1).double().square()])
+
+    width = max(1, _BLOCK_VALUES // len(parts))
+    blocks = [(name, slice(at, at + width)) for name in origin for at in range(0, len(origin[name]), width)]
+    distances, lags = torch.stack(in_parallel(measure, blocks)).sum(0).sqrt()
+    return {name: values.view(start[name].shape) for name, values in center.items()}, distances, lags

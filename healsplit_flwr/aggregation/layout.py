@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from healsplit_flwr.types import Weights
+from healsplit_flwr.types import Readable, Weights
 
 MAX_MAGNITUDE = 1e12
 """Far above any trained value. Larger ones would overflow float32 as soon as they are squared and summed."""
@@ -47,22 +48,29 @@ class Layout:
             for name, part in zip(self.parameters, parts, strict=True)
         }
 
-    def mean_buffers(self, trained: Sequence[Weights], shares: Sequence[float]) -> Weights:
-        total = sum(shares)
-        return {
-            name: torch.stack(
-                [w[name] * (share / total) for w, share in zip(trained, shares, strict=True)]
-            ).sum(0)
-            for name in self.buffers
-        }
+    def mean(self, trained: Sequence[Readable], shares: Sequence[float]) -> Weights:
+        """FedAvg of the parameters and buffers, reading one client at a time."""
+        return weighted_mean(self.parameters + self.buffers, trained, shares)
 
-    def median_buffers(self, trained: Sequence[Weights]) -> Weights:
-        return {name: median(torch.stack([weights[name] for weights in trained])) for name in self.buffers}
+    def mean_buffers(self, trained: Sequence[Readable], shares: Sequence[float]) -> Weights:
+        return weighted_mean(self.buffers, trained, shares)
+
+    def median_buffers(self, trained: Sequence[Readable]) -> Weights:
+        return {name: median(torch.stack([w[name].clone() for w in trained])) for name in self.buffers}
+
+
+def weighted_mean(names: Sequence[str], trained: Sequence[Readable], shares: Sequence[float]) -> Weights:
+    total, means = sum(shares), {}
+    for name in names:
+        means[name] = trained[0][name] * (shares[0] / total)
+        for weights, share in zip(trained[1:], shares[1:], strict=True):
+            means[name].add_(weights[name], alpha=share / total)
+    return means
 
 
 def median(values: Tensor) -> Tensor:
     """The median along the first axis. For an even count `torch.median` would take the lower middle value."""
-    ordered = values.sort(dim=0).values
+    ordered = torch.from_numpy(np.sort(values.numpy(), axis=0))  # Several times faster than torch's sort.
     return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
 
 

@@ -23,10 +23,15 @@ class Campaign(Hooks):
         self._batch_ranks = torch.empty(0)
         self._left = 0
         self._changed: list[Tensor] = []
+        self._labels: list[Tensor] = []
 
     def poisoned_rows(self) -> list[int]:
         """The samples sent so far that an attack really changed, by position."""
         return torch.cat(self._changed).nonzero()[:, 0].tolist() if self._changed else []
+
+    def poisoned_labels(self) -> list[int]:
+        """The labels under which those samples were sent."""
+        return torch.cat(self._labels)[self.poisoned_rows()].tolist() if self._labels else []
 
     def draw(self, rows: Tensor) -> Tensor:
         for attack in self._attacks:
@@ -41,7 +46,9 @@ class Campaign(Hooks):
         return self._apply("inputs", images, labels)
 
     def smashed(self, smashed: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        return self._apply("smashed", smashed, labels)
+        smashed, labels = self._apply("smashed", smashed, labels)
+        self._labels.append(labels)
+        return smashed, labels
 
     def weights(self, trained: Weights) -> Weights:
         layout, start = Layout.of(self._context.halves.client), self._context.start

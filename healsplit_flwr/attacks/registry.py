@@ -45,11 +45,13 @@ def find_attacks(settings: AttackSettings) -> dict[str, type[Attack]]:
             f"The attack {settings.attack!r} names a part twice. Raise its strength instead."
         )
     for key, options in settings.attack_options.items():
+        if not isinstance(options, dict):
+            raise HealSplitError(
+                f"attack-options needs an attack's name before {key!r}, as in attack-options.dp.strength."
+            )
         # Options may stay in a settings file for a built-in attack that this run does not use.
         if key not in kinds and key not in ATTACKS:
             raise unknown_name("attack in attack-options", key, kinds or ATTACKS)
-        if not isinstance(options, dict):
-            raise HealSplitError(f"Write attack-options.{key}.OPTION, such as attack-options.{key}.strength.")
     return kinds
 
 

@@ -97,3 +97,5 @@ def show_summary(folder: RunFolder) -> None:
     if folder.settings().defense.observe_only:
         say("Observe-only: these verdicts changed nothing.")
     say(f"Results      {folder.path}")
+    if (page := folder.path / "report" / "report.html").exists():
+        say(f"Report       {page}")

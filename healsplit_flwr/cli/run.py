@@ -1,5 +1,6 @@
 """`healsplit run` and `healsplit check`."""
 
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -94,11 +95,13 @@ def _launch(folder: RunFolder, coordinator: CoordinatorFile | None) -> None:
             show(len(lines), f"accuracy {scored[-1]:.1%}" if scored else "")
 
         try:
-            flwr_run({"resume": str(folder.path)}, coordinator or settings.clients, log=log, tick=tick)
+            flwr_run({"resume": str(folder.path)}, coordinator or settings, log=log, tick=tick)
         except KeyboardInterrupt:
             display.warn([f"The run was stopped. {again}"])
             raise typer.Exit(130) from None
     if folder.summary() is None:
         cause = folder.error_file.read_text() if folder.error_file.exists() else ""
+        if not cause and not shutil.disk_usage(folder.path).free:  # The cause could not be written either.
+            cause = f"Cannot write {folder.path}: No space left on device."
         cause = cause or "".join(log.read_text(errors="replace").splitlines(keepends=True)[-_LOG_LINES:])
         raise HealSplitError(f"The run did not finish.\n{cause.strip()}\nIts log is {log}. {again}")

@@ -1,5 +1,6 @@
 """`healsplit sweep`."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +8,12 @@ import typer
 
 from healsplit_flwr.cli import display
 from healsplit_flwr.cli.options import Assignments
+from healsplit_flwr.cli.report import report
 from healsplit_flwr.config.sources import parse_assignment
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch.flower import flwr_run
-from healsplit_flwr.reporting.sweep import SweepFolder, read_grid
+from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.reporting.sweep import Cell, SweepFolder, read_grid, select
 
 
 def sweep(
@@ -19,38 +22,50 @@ def sweep(
         str | None, typer.Option(help="One of the grid's profiles; by default its first.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The sweep's folder; by default under runs/.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=A,B", help="Run only the cells with such a setting.")
+    ] = None,
     assignments: Assignments = None,
 ) -> None:
     """Run every cell of a grid in one Flower run. The same command continues a stopped sweep."""
     from healsplit_flwr.experiment.plan import check_names
 
     cells = read_grid(grid, profile, [parse_assignment(text) for text in assignments or ()])
-    for cell in cells:
+    chosen = select(cells, only or ())
+    for cell in chosen:
         check_names(cell.settings)
-    folder = SweepFolder.prepare(out or Path("runs", "-".join(filter(None, [grid.stem, profile]))), cells)
-    pending = [cell for cell in folder.cells() if cell.summary() is None]
-    if pending:
-        with display.progress(len(pending), "cells") as show:
+    path = out or Path("runs", "-".join(filter(None, [grid.stem, profile])))
+    folder = SweepFolder.prepare(path, chosen, grid=cells)
+    unfinished = play(folder, chosen)
+    display.console().print(f"{len(chosen) - len(unfinished)} of {len(chosen)} cells are finished.")
+    if len(unfinished) < len(chosen):
+        report(folder.path)
+    require_finished(unfinished, folder)
 
-            def tick() -> None:
-                failed = sum(cell.error_file.exists() for cell in pending)
-                finished = sum((cell.path / "summary.json").exists() for cell in pending)
-                show(finished + failed, f"{failed} failed" if failed else "")
 
-            nodes = max(cell.settings.clients for cell in cells)
-            flwr_run({"sweep": str(folder.path)}, nodes, log=folder.path / "flower.log", tick=tick)
-    unfinished = [cell for cell in pending if cell.summary() is None]
-    display.console().print(
-        f"{len(cells) - len(unfinished)} of {len(cells)} cells are finished in {folder.path}"
-    )
+def play(
+    folder: SweepFolder, cells: Sequence[Cell], watch: Callable[[], None] = lambda: None
+) -> list[RunFolder]:
+    """Run those of `cells` that have not finished, and return those that still have not."""
+    pending = [run for run in (folder.cell(cell.name) for cell in cells) if run.summary() is None]
+    if not pending:
+        return []
+    with display.progress(len(pending), "cells") as show:
+
+        def tick() -> None:
+            failed = sum(run.error_file.exists() for run in pending)
+            finished = sum((run.path / "summary.json").exists() for run in pending)
+            show(finished + failed, f"{failed} failed" if failed else "")
+            watch()
+
+        largest = max((cell.settings for cell in cells), key=lambda settings: settings.clients)
+        config = {"sweep": str(folder.path), "cells": " ".join(run.path.name for run in pending)}
+        flwr_run(config, largest, log=folder.path / "flower.log", tick=tick)
+    return [run for run in pending if run.summary() is None]
+
+
+def require_finished(unfinished: Sequence[RunFolder], folder: SweepFolder) -> None:
     if unfinished:
-        causes = [
-            f"{cell.path.name}: {cell.error_file.read_text().strip().splitlines()[-1]}"
-            for cell in unfinished
-            if cell.error_file.exists() and cell.error_file.stat().st_size
-        ]
-        raise HealSplitError(
-            "\n".join(
-                [f"{len(unfinished)} cells did not finish. The same command tries them again.", *causes]
-            )
-        )
+        causes = [f"{run.path.name}: {cause}" for run in unfinished if (cause := run.failure())]
+        heading = f"{len(unfinished)} cells did not finish. The same command tries them again."
+        raise HealSplitError("\n".join([heading, *causes, f"The log is {folder.path / 'flower.log'}."]))

@@ -11,6 +11,14 @@ def _name_list(value: Any) -> Any:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
 
+class OddSite(Group):
+    """How the first simulated client differs from the others."""
+
+    size: float = Field(default=1.0, ge=1e-3, le=1e3)
+    contrast: float = Field(default=1.0, gt=0)
+    sole_class: str = ""
+
+
 class DataSettings(Group):
     dataset: str = "mnist-5k"
     data_dir: str = ""
@@ -24,6 +32,7 @@ class DataSettings(Group):
     partition: Literal["iid", "q", "dirichlet", "site"] = "iid"
     q: float = Field(default=0.5, ge=0, le=1)
     alpha: float = Field(default=0.5, gt=0)
+    odd_site: OddSite = OddSite()
     root_samples: int = Field(default=100, ge=0)
     seed: int = Field(default=0, ge=0, lt=2**63)
 
@@ -40,6 +49,9 @@ class TrainingSettings(Group):
     samples_per_round: int = Field(default=0, ge=0)
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: float = Field(default=2e-3, gt=0)
+    device: Literal["cpu", "auto", "cuda"] = "cpu"
+    mixed_precision: bool = False
+    wire_bits: Annotated[Literal[32, 16], BeforeValidator(int)] = 32
 
 
 class AttackSettings(Group):

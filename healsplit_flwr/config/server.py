@@ -12,6 +12,7 @@ LABEL_BYTES = 8
 
 class DefenseSettings(Group):
     observe_only: bool = False
+    measure_variance: bool = False
 
     tas: Literal["witness", "uniform"] = "witness"
     neighbors: int = Field(default=15, ge=1)

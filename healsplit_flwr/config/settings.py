@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from healsplit_flwr.config.base import Options
+from healsplit_flwr.config.base import Group, Options
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.config.seeding import derive_seed
 from healsplit_flwr.config.server import DefenseSettings, Limits
@@ -19,6 +19,15 @@ class MainServerSettings(TrainingSettings, ModelSettings):
 
     seed: int
     defense: DefenseSettings
+
+
+class RaySettings(Group):
+    """Where simulated clients run. None of this changes a result."""
+
+    address: str = ""
+    main_server_host: str = "127.0.0.1"
+    workers: int = Field(default=0, ge=0, le=1024)
+    gpu_fraction: float = Field(default=0.1, gt=0, le=1)
 
 
 class Settings(AttackSettings, TrainingSettings, ModelSettings, DataSettings):
@@ -36,6 +45,7 @@ class Settings(AttackSettings, TrainingSettings, ModelSettings, DataSettings):
     out: str = ""
     defense: DefenseSettings = DefenseSettings()
     limits: Limits = Limits()
+    ray: RaySettings = RaySettings()
 
     def for_clients(self) -> ClientSettings:
         root_samples = self.root_samples if self.strategy == "fltrust" else 0

@@ -50,9 +50,9 @@ class Dataset:
     """Each sample's site. It is "" if there is none, and where the data itself holds the sample out."""
     skipped: tuple[Unreadable, ...] = ()
 
-    def subset(self, indices: ArrayLike) -> "Subset":
+    def subset(self, indices: ArrayLike, *, contrast: float = 1.0) -> "Subset":
         indices = np.asarray(indices, np.int64)
-        return Subset(self, indices, self.labels[indices])
+        return Subset(self, indices, self.labels[indices], contrast)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,8 @@ class Subset:
     dataset: Dataset
     indices: np.ndarray
     labels: np.ndarray
+    contrast: float = 1.0
+    """Scales each pixel's distance from the data set's mean."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -69,7 +71,8 @@ class Subset:
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         chosen = self.indices[rows.cpu().numpy()]
         pixels = torch.from_numpy(np.asarray(self.dataset.pixels[chosen]))
-        return normalize(pixels, self.dataset.task), torch.from_numpy(self.dataset.labels[chosen])
+        images = normalize(pixels, self.dataset.task).mul_(self.contrast)
+        return images, torch.from_numpy(self.dataset.labels[chosen])
 
 
 def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:

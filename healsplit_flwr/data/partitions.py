@@ -1,5 +1,6 @@
 """Who holds which training samples in a simulated federation."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.source import first_few
-from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.seeds import derive_seed
 
 
@@ -33,7 +34,15 @@ def partition(dataset: Dataset, settings: DataSettings) -> Partition:
             f"Lower clients{' or root-samples' if root else ''}, or add data."
         )
     rng = np.random.default_rng(derive_seed(settings.seed, "partition"))
+    if settings.odd_site.size != 1 and settings.partition != "iid":
+        raise HealSplitError(
+            f"odd-site.size needs the partition iid; {settings.partition} sets the sizes itself."
+        )
     owners = _RULES[settings.partition](dataset, settings, rng)
+    if name := settings.odd_site.sole_class:
+        if name not in dataset.task.classes:
+            raise unknown_name("odd-site.sole-class", name, dataset.task.classes)
+        owners[dataset.labels[train] == dataset.task.classes.index(name)] = 0
     in_root = _choose_root(dataset.labels[train], settings)
     owners, dealt = owners[~in_root], train[~in_root]
     ends = np.bincount(owners, minlength=settings.clients).cumsum()
@@ -46,7 +55,16 @@ def partition(dataset: Dataset, settings: DataSettings) -> Partition:
 
 
 def _iid(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
-    return rng.permutation(len(dataset.train)) % settings.clients
+    order, size, others = rng.permutation(len(dataset.train)), settings.odd_site.size, settings.clients - 1
+    if size == 1 or not others:
+        return order % settings.clients
+    return np.where(order < len(order) * size / (size + others), 0, 1 + order % others)
+
+
+def round_cap(cap: int, shard: int, settings: DataSettings) -> int:
+    """`samples-per-round` holds for the largest client. Scaling it for the rest keeps their sizes apart."""
+    size = settings.odd_site.size
+    return math.ceil(cap * (size if shard == 0 else 1) / max(size, 1))
 
 
 def _biased(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from healsplit_flwr.compute import device_of, place
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense.detection.features import trunk_features
 from healsplit_flwr.defense.distillation.lessons import Lessons
@@ -72,6 +73,8 @@ class Substituter:
             self._facts = {"shape": subspace.shape, "trunk_width": width, "rank": len(subspace.scales)}
             self._networks = self._build(seed)
         gan, validator = self._networks
+        for network in (*gan.children(), *validator.children()):
+            place(network, device_of(server_half))
 
         def approval() -> float:
             return float(validator.accepts(clean.smashed[:_BLOCK], clean.labels[:_BLOCK]).float().mean())

@@ -16,8 +16,8 @@ from healsplit_flwr.transport.control import Control
 
 
 @contextmanager
-def local_main_server(limits: Limits, log: Path) -> Iterator[Control]:
-    """Run a main server on a free loopback port. It exits when this process does, however that happens."""
+def local_main_server(limits: Limits, log: Path, host: str = "127.0.0.1") -> Iterator[Control]:
+    """Run a main server on a free port of `host`. It exits when this process does, however that happens."""
     credential = secrets.token_urlsafe(32)
     with (
         log.open("ab") as errors,
@@ -32,11 +32,11 @@ def local_main_server(limits: Limits, log: Path) -> Iterator[Control]:
     ):
         assert child.stdin and child.stdout
         print(
-            json.dumps({"credential": credential, "limits": limits.model_dump()}),
+            json.dumps({"credential": credential, "limits": limits.model_dump(), "host": host}),
             file=child.stdin,
             flush=True,
         )
         if not (port := child.stdout.readline().strip()).isdigit():
             raise HealSplitError(f"The main server did not start. See {log}.")
-        with closing(Control(Endpoint(f"127.0.0.1:{port}"), credential)) as control:
+        with closing(Control(Endpoint(f"{host}:{port}"), credential)) as control:
             yield control

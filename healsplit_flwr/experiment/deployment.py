@@ -23,6 +23,7 @@ class Deployment:
         self._starting = True
         self.names: Sequence[str] = list(read_sites(coordinator).values())
         self.patience = coordinator.join_seconds
+        self.effort: dict[str, float] = {}
 
     def online(self, grid: Grid, *, fewest: int) -> dict[str, int]:
         """The first round waits for every site, and later ones only for `fewest`."""

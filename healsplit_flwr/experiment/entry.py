@@ -4,22 +4,23 @@ import logging
 import os
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from flwr.serverapp import Grid
 
-from healsplit_flwr.config import load_settings
+from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, CoordinatorFile, read_secret
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.experiment.child import local_main_server
 from healsplit_flwr.experiment.deployment import Deployment, read_sites
 from healsplit_flwr.experiment.plan import plan_deployment, plan_simulation
 from healsplit_flwr.experiment.runner import Runner
-from healsplit_flwr.experiment.simulation import Simulation
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.experiment.simulation import Simulation, WorkerDied
+from healsplit_flwr.reporting.folder import FolderBusy, RunFolder
+from healsplit_flwr.reporting.report import write_report
 from healsplit_flwr.reporting.sweep import SweepFolder
 from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.transport.control import Control
@@ -34,7 +35,7 @@ def serve_app(grid: Grid, run_config: Mapping[str, Any]) -> None:
     resume, sweep = config.pop("resume", ""), config.pop("sweep", "")
     coordinator = CoordinatorFile.read(Path(path)) if (path := os.environ.get(COORDINATOR_VARIABLE)) else None
     if sweep:
-        run_sweep(grid, SweepFolder.open(Path(sweep)))
+        run_sweep(grid, SweepFolder(Path(sweep), config["cells"].split()))
         return
     if resume:
         folder = RunFolder.open(Path(resume))
@@ -52,9 +53,10 @@ def serve_app(grid: Grid, run_config: Mapping[str, Any]) -> None:
             )
         if coordinator:
             _deploy(grid, folder, coordinator)
-            return
-        with local_main_server(folder.settings().limits, folder.path / MAIN_SERVER_LOG) as control:
-            simulate(grid, folder, control)
+        else:
+            with _main_server(folder.settings(), folder.path) as control:
+                simulate(grid, folder, control)
+        write_report(folder.path)
 
 
 def simulate(grid: Grid, folder: RunFolder, control: Control) -> dict[str, Any]:
@@ -66,16 +68,25 @@ def run_sweep(grid: Grid, sweep: SweepFolder) -> None:
     """Run each unfinished cell. Cells share a main server until one fails or needs other limits."""
     pending = [folder for folder in sweep.cells() if folder.summary() is None]
     while pending:
-        limits = pending[0].settings().limits
-        with local_main_server(limits, sweep.path / MAIN_SERVER_LOG) as control:
-            while pending and pending[0].settings().limits == limits:
+        settings = pending[0].settings()
+        with _main_server(settings, sweep.path) as control:
+            while pending and pending[0].settings().limits == settings.limits:
                 folder = pending.pop(0)
                 try:
-                    with _working_in(folder):
-                        simulate(grid, folder, control)
+                    with _working_in(folder, wait=0):
+                        if folder.summary() is None:
+                            simulate(grid, folder, control)
+                except FolderBusy:
+                    continue  # Another `healsplit sweep` has taken it.
+                except WorkerDied:
+                    raise
                 except Exception:
                     log.exception("The cell %s failed", folder.path.name)
                     break
+
+
+def _main_server(settings: Settings, folder: Path) -> AbstractContextManager[Control]:
+    return local_main_server(settings.limits, folder / MAIN_SERVER_LOG, settings.ray.main_server_host)
 
 
 def _deploy(grid: Grid, folder: RunFolder, coordinator: CoordinatorFile) -> None:
@@ -89,9 +100,9 @@ def _deploy(grid: Grid, folder: RunFolder, coordinator: CoordinatorFile) -> None
 
 
 @contextmanager
-def _working_in(folder: RunFolder) -> Iterator[None]:
+def _working_in(folder: RunFolder, *, wait: float = 5) -> Iterator[None]:
     """Hold the folder, and leave the cause of a failure in it: Flower reports none to its caller."""
-    with folder.locked(wait=5):
+    with folder.locked(wait):
         folder.error_file.unlink(missing_ok=True)
         try:
             yield

@@ -1,10 +1,12 @@
 """Scoring the global model on the data that the ServerApp holds."""
 
+import copy
 from functools import partial
 
 from torch import nn
 
 from healsplit_flwr.attacks.samples import Backdoor
+from healsplit_flwr.compute import find_device, place
 from healsplit_flwr.experiment.plan import Plan
 from healsplit_flwr.models import Halves
 from healsplit_flwr.reporting.scores import classification, ratio
@@ -14,7 +16,9 @@ from healsplit_flwr.training.evaluation import confusion_matrix
 def measure(plan: Plan, halves: Halves) -> dict[str, float | None]:
     dataset, classes = plan.dataset, len(plan.task.classes)
     assert dataset
-    model = nn.Sequential(halves.client, halves.server)
+    model = place(
+        copy.deepcopy(nn.Sequential(halves.client, halves.server)), find_device(plan.settings.device)
+    )
     test = dataset.subset(dataset.test)
     scores = classification(confusion_matrix(model, test, classes).numpy())
     validation = confusion_matrix(model, dataset.subset(dataset.validation), classes)

@@ -9,6 +9,7 @@ import torch
 from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.attacks import Attack
 from healsplit_flwr.attacks.registry import build_attacks, find_attacks
+from healsplit_flwr.compute import find_device
 from healsplit_flwr.config import Settings
 from healsplit_flwr.data import Dataset, describe_task, load_dataset, partition
 from healsplit_flwr.data.registry import find_source
@@ -50,6 +51,7 @@ class Plan:
 def check_names(settings: Settings) -> None:
     """Refuse an unknown name or a bad option without reading any data."""
     find_source(settings.dataset)
+    find_device(settings.device)
     find_attacks(settings)
     choose_strategy(settings, clients=settings.clients, attackers=lambda _: ())
     if is_reference(settings.model):

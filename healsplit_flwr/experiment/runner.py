@@ -16,7 +16,7 @@ from healsplit_flwr.experiment.plan import Plan
 from healsplit_flwr.models.store import save_model
 from healsplit_flwr.reporting import scores
 from healsplit_flwr.reporting.checkpoints import Checkpoints
-from healsplit_flwr.reporting.folder import METRICS, VERDICTS, Line, RunFolder
+from healsplit_flwr.reporting.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.strategy import Federation
 from healsplit_flwr.strategy.federation import MissedQuorum, Roster
 from healsplit_flwr.transport.channel import MainServerError
@@ -33,6 +33,8 @@ class Clients(Roster, Protocol):
 
     truth: scores.Truth | None
     """Of the latest round, where it is known."""
+    effort: dict[str, float]
+    """Metrics of the clients' own work in the latest round, where their word can be taken."""
     patience: float
     """How long a main server that went away may take to come back."""
 
@@ -59,6 +61,7 @@ class Runner:
             log.info("Round %d: accuracy %s", server_round, state["logs"][METRICS][0].get("accuracy"))
         halves = self._federation.load(self._state["weights"])
         save_model(self._folder.path / "model.safetensors", halves, self._settings, self._plan.task)
+        self._folder.write_json(SNAPSHOT, {"classes": self._plan.task.classes, **self._state["snapshot"]})
         logs = self._folder.lines(METRICS), self._folder.lines(VERDICTS)
         summary = scores.summarize(*logs, inspects_samples=self._strategy.records)
         self._folder.write_json("summary.json", summary)
@@ -112,11 +115,17 @@ class Runner:
             server_round, report.verdicts, report.samples, self._clients.truth, applied=applied
         )
         state = {"round": server_round, "weights": weights, "strategy": strategy.state_dict()}
+        state["snapshot"] = report.snapshot
 
         evaluating = time.perf_counter()
         if server_round % self._settings.evaluation_interval == 0 or server_round == self._settings.rounds:
             metrics |= self._evaluate(server_round, weights)
         metrics |= {key: value if math.isfinite(value) else None for key, value in report.metrics.items()}
+        metrics |= self._clients.effort
+        if report.by_class:
+            truth, classes = self._clients.truth, len(self._plan.task.classes)
+            known = {} if truth is None else scores.poison_by_class(report.verdicts, truth, classes)
+            metrics["by_class"] = report.by_class | known
         metrics["suspected"] = [line["client"] for line in audit if line["outcome"] != "kept"]
         ended = time.perf_counter()
         metrics |= {"seconds.evaluation": ended - evaluating, "seconds.total": ended - started}

@@ -1,8 +1,9 @@
 """What stands between a strategy and the grid in a simulation: it casts the clients and keeps the truth."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from flwr.app import Message, MessageType
@@ -26,6 +27,10 @@ _REGISTRATION_SECONDS = 300
 _GRADIENT_SAMPLES = 256
 
 
+class WorkerDied(HealSplitError):
+    """Flower never replaces a dead worker, so every later round would lose most of its clients."""
+
+
 class Simulation:
     """Clients are dealt to whatever nodes there are, so a result does not depend on their number or ids."""
 
@@ -36,6 +41,7 @@ class Simulation:
         self._plan, self._cast, self._main_server = plan, plan.cast, main_server
         self.names: Sequence[str] = list(plan.cast.shards)
         self.truth: Truth | None = {}
+        self.effort: dict[str, float] = {}
 
     def online(self, grid: Grid, *, fewest: int) -> dict[str, int]:
         deadline = time.monotonic() + _REGISTRATION_SECONDS
@@ -63,13 +69,13 @@ class Simulation:
         }
         for reply in replies:
             if reply.has_error() and reply.error.code != ErrorCode.CLIENT_APP_RAISED_EXCEPTION:
-                # Flower never replaces a dead worker, so every later round would lose most of its clients.
-                raise HealSplitError(
+                raise WorkerDied(
                     f"A simulation worker died or could not start: {str(reply.error.reason)[-500:]}"
                 )
         if training:
             answered = {senders[r.metadata.reply_to_message_id]: r for r in replies if r.has_content()}
             self.truth = {name: _take_truth(answered.get(name)) for name in attackers}
+            self.effort = _take_effort(answered.values())
             self._collude(answered, read[0].round, weights)
         return replies
 
@@ -119,7 +125,18 @@ class Simulation:
         return torch.cat([part.flatten() for part in parts])
 
 
-def _take_truth(reply: Message | None) -> list[int]:
+def _take_truth(reply: Message | None) -> dict[int, int]:
     if reply is None:
-        return []
-    return list(reply.content.pop(messages.TRUTH)["poisoned"])  # type: ignore[arg-type]
+        return {}
+    truth: Any = reply.content.pop(messages.TRUTH)
+    return dict(zip(truth["rows"], truth["labels"], strict=True))
+
+
+def _take_effort(replies: Iterable[Message]) -> dict[str, float]:
+    efforts: list[Any] = [r.content.pop(messages.EFFORT) for r in replies if messages.EFFORT in r.content]
+    return {
+        "work.client": sum(effort["busy"] for effort in efforts),
+        "work.waiting": sum(effort["waited"] for effort in efforts),
+        "work.workers": len({(effort["host"], effort["worker"]) for effort in efforts}),
+        "work.hosts": len({effort["host"] for effort in efforts}),
+    }

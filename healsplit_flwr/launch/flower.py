@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from healsplit_flwr.compute import find_device
+from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile
 from healsplit_flwr.launch.workspace import private_environment, write_app, write_connection
 
@@ -16,17 +18,21 @@ _LONGEST_HOME = 36
 
 
 def flwr_run(
-    run_config: Mapping[str, str], target: int | CoordinatorFile, *, log: Path, tick: Callable[[], None]
+    run_config: Mapping[str, str], target: Settings | CoordinatorFile, *, log: Path, tick: Callable[[], None]
 ) -> None:
-    """Run on a deployment, or on a private simulation of `target` nodes, calling `tick` meanwhile.
+    """Run on a deployment, or on a private simulation sized for `target`, calling `tick` meanwhile.
 
     Flower does not say whether the run succeeded: look in the run folder.
     """
     short = len(tempfile.gettempdir()) + len("/hs-12345678") <= _LONGEST_HOME
     home = Path(tempfile.mkdtemp(prefix="hs-", dir=None if short else "/tmp"))
-    orders = {"home": str(home), "app": str(write_app(home, run_config)), "nodes": 0}
-    if isinstance(target, int):
-        orders["nodes"] = target
+    orders = {"home": str(home), "app": str(write_app(home, run_config)), "federation": ""}
+    environment = private_environment(home)
+    if isinstance(target, Settings):
+        orders["federation"] = _federation_config(target)
+        if target.ray.address:
+            del environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+            environment["RAY_ADDRESS"] = target.ray.address
     else:
         trust = {"root-certificates": str(target.authority)} if target.authority else {"insecure": True}
         write_connection(home, {"address": target.superlink, **trust})
@@ -36,7 +42,7 @@ def flwr_run(
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env=private_environment(home),
+            env=environment,
             start_new_session=True,
             text=True,
         )
@@ -50,3 +56,12 @@ def flwr_run(
     finally:
         guardian.stdin.close()
         guardian.wait()
+
+
+def _federation_config(settings: Settings) -> str:
+    parts = [f"num-supernodes={settings.clients}", "client-resources-num-cpus=1"]
+    if settings.ray.workers and not settings.ray.address:
+        parts.append(f"init-args-num-cpus={settings.ray.workers}")
+    if find_device(settings.device) == "cuda":
+        parts.append(f"client-resources-num-gpus={settings.ray.gpu_fraction}")
+    return " ".join(parts)

@@ -50,9 +50,9 @@ def main() -> None:
 
 def _run(orders: dict[str, Any], home: Path, unwanted: threading.Event) -> None:
     command, watched = ["flwr", "run", orders["app"], CONNECTION, "--stream"], []
-    if nodes := orders["nodes"]:
+    if federation := orders["federation"]:
         watched.append(_start_superlink(home, unwanted))
-        command += ["--federation-config", f"num-supernodes={nodes} client-resources-num-cpus=1"]
+        command += ["--federation-config", federation]
     run = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
@@ -69,7 +69,7 @@ def _run(orders: dict[str, Any], home: Path, unwanted: threading.Event) -> None:
     relaying.start()
     while all(process.poll() is None for process in [run, *watched]) and not unwanted.wait(0.1):
         pass
-    if not nodes and run_ids and unwanted.is_set():  # On a shared SuperLink the run would go on.
+    if not federation and run_ids and unwanted.is_set():  # On a shared SuperLink the run would go on.
         with suppress(subprocess.TimeoutExpired):
             subprocess.run(["flwr", "stop", run_ids[0], CONNECTION], stdin=subprocess.DEVNULL, timeout=30)
     relaying.join(0.5)

@@ -48,7 +48,7 @@ def _construct(settings: ModelSettings, task: Task) -> Pair:
     client, server = architecture.build(task, cut, settings.bottleneck)
     # Nearly twice as fast on a CPU. A user's model is left alone, because `view` fails on this layout.
     for half in (client, server):
-        half.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        half.to(memory_format=torch.channels_last)
     return client, server
 
 

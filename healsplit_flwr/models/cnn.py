@@ -16,7 +16,8 @@ def _build(task: Task, cut: str, bottleneck: int) -> Pair:
     server: OrderedDict[str, nn.Module] = OrderedDict()
     half, channels, grid = client, task.channels, task.size
     for name, width in _WIDTHS.items():
-        half[name] = nn.Sequential(*convolution(channels, width), nn.MaxPool2d(2))
+        convolve, *rest = convolution(channels, width)
+        half[name] = nn.Sequential(convolve, nn.MaxPool2d(2), *rest)  # Pooling first quarters their work.
         channels, grid = width, grid // 2
         if name == cut:
             half = server

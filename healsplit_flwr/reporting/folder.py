@@ -20,10 +20,14 @@ from healsplit_flwr.config.sources import read_toml
 from healsplit_flwr.errors import HealSplitError
 
 FORMAT = 1
-METRICS, VERDICTS = "metrics.jsonl", "verdicts.jsonl"
+METRICS, VERDICTS, SNAPSHOT = "metrics.jsonl", "verdicts.jsonl", "snapshot.json"
 _PACKAGES = {"healsplit-flwr", "flwr", "ray", "torch", "torchvision", "numpy", "scipy", "grpcio"}
 
 Line = dict[str, Any]
+
+
+class FolderBusy(HealSplitError):
+    """Another process is writing to the run folder."""
 
 
 def now() -> str:
@@ -79,6 +83,10 @@ class RunFolder:
     def error_file(self) -> Path:
         return self.path / "error.txt"
 
+    def failure(self) -> str:
+        """The last line of the error that ended the run, if one did."""
+        return self.error_file.read_text().strip().rpartition("\n")[2] if self.error_file.exists() else ""
+
     def settings(self) -> Settings:
         return load_settings(read_toml(self.path / "settings.toml"), {"out": str(self.path)})
 
@@ -124,7 +132,7 @@ class RunFolder:
         try:
             lock.acquire()
         except Timeout:
-            raise HealSplitError(f"Another process is still running {self.path}.") from None
+            raise FolderBusy(f"Another process is still running {self.path}.") from None
         try:
             yield
         finally:

@@ -1,6 +1,6 @@
 """The lines of the audit log, and the scores that follow from them. None means undefined or unknown."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,8 @@ import numpy as np
 from healsplit_flwr.reporting.folder import Line, now
 from healsplit_flwr.types import Verdict
 
-Truth = Mapping[str, Collection[int]]
-"""A round's attackers, each with the positions of the samples that it poisoned."""
+Truth = Mapping[str, Mapping[int, int]]
+"""A round's attackers, each with the position and the declared label of the samples that it poisoned."""
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -36,7 +36,7 @@ def audit_lines(
     *,
     applied: bool,
 ) -> list[Line]:
-    """Join the verdicts to a simulation's truth. This is the only place where the two meet."""
+    """Join the verdicts to a simulation's truth. The two meet nowhere but in this module."""
     lines = []
     for name, verdict in sorted(verdicts.items()):
         line: Line = {"round": server_round, "time": now(), "client": name, "outcome": verdict.outcome}
@@ -48,6 +48,18 @@ def audit_lines(
             line["flagged_poisoned"] = len(poisoned.intersection(verdict.flagged))
         lines.append(line)
     return lines
+
+
+def poison_by_class(verdicts: Mapping[str, Verdict], truth: Truth, classes: int) -> dict[str, list[int]]:
+    """How many poisoned samples came under each label, and how many of those were flagged."""
+    poisoned, found = [0] * classes, [0] * classes
+    for name, labels in truth.items():
+        if name in verdicts and verdicts[name].outcome != "failed":
+            flagged = set(verdicts[name].flagged)
+            for row, label in labels.items():
+                poisoned[label] += 1
+                found[label] += row in flagged
+    return {"poisoned": poisoned, "flagged_poisoned": found}
 
 
 def detection(audit: Sequence[Line], *, inspects_samples: bool) -> dict[str, Any]:

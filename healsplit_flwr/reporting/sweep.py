@@ -8,10 +8,10 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from healsplit_flwr.atomic import write_atomically
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.sources import flatten, read_toml
 from healsplit_flwr.errors import HealSplitError, unknown_name
@@ -24,16 +24,13 @@ _TABLES = ("settings", "profiles", "grid")
 
 @dataclass(frozen=True)
 class Cell:
-    axes: dict[str, Any]
-    """The settings that its `[[grid]]` table gives."""
     settings: Settings
 
-    @property
+    @cached_property
     def name(self) -> str:
-        """Changes with any setting, so that an edited grid never picks up a stale result."""
-        digest = hashlib.sha256(json.dumps(self.settings.model_dump(), sort_keys=True).encode()).hexdigest()[
-            :10
-        ]
+        """Changes with any setting that affects the result, so an edited grid never picks up a stale one."""
+        chosen = self.settings.model_dump(exclude_defaults=True, exclude={"ray"})
+        digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:10]
         parts = (
             name.rpartition(":")[2] for name in (self.settings.strategy, *self.settings.attack.split("+"))
         )
@@ -66,30 +63,47 @@ def read_grid(path: Path, profile: str | None, overrides: Sequence[Mapping[str, 
             )
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
-            cell = Cell(point, load_settings(base, chosen, point, *overrides, {"out": ""}))
+            cell = Cell(load_settings(base, chosen, point, *overrides, {"out": ""}))
             cells.setdefault(cell.name, cell)
     return sorted(cells.values(), key=lambda cell: cell.settings.seed)
+
+
+def select(cells: Sequence[Cell], filters: Sequence[str]) -> list[Cell]:
+    """Keep the cells that pass every filter. `key=a,b` asks for one of those values."""
+    chosen = [(cell, dict(flatten(cell.settings.model_dump()))) for cell in cells]
+    keys = {key for _, values in chosen for key in values}
+    for text in filters:
+        name, _, listed = text.partition("=")
+        if (key := name.strip().replace("_", "-")) not in keys:
+            raise unknown_name("setting", name, keys)
+        wanted = [dict(flatten(load_settings({key: value}).model_dump()))[key] for value in listed.split(",")]
+        chosen = [(cell, values) for cell, values in chosen if values.get(key) in wanted]
+        if not chosen:
+            raise HealSplitError(f"No cell is left after --only {text}.")
+    return [cell for cell, _ in chosen]
 
 
 @dataclass(frozen=True)
 class SweepFolder:
     path: Path
-    axes: dict[str, dict[str, Any]]
-    """By the name of each cell."""
+    names: list[str]
 
     @classmethod
-    def prepare(cls, path: Path, cells: Sequence[Cell]) -> "SweepFolder":
-        """Create the sweep, or add the missing cells to one that exists. No result is ever removed."""
-        path = cls.open(path).path if (path / "sweep.json").exists() else fresh_path(str(path))
-        sweep = cls(path, {cell.name: cell.axes for cell in cells})
-        write_atomically(
-            path / "sweep.json", json.dumps({"format": FORMAT, "cells": sweep.axes}, indent=1).encode()
-        )
-        for cell, folder in zip(cells, sweep.cells(), strict=True):
-            if not (folder.path / "run.json").exists():
-                shutil.rmtree(folder.path, ignore_errors=True)  # Its creation was interrupted.
-                RunFolder.create(cell.settings.only(Settings, out=str(folder.path)))
-            folder.error_file.unlink(missing_ok=True)
+    def prepare(cls, path: Path, cells: Sequence[Cell], *, grid: Sequence[Cell] = ()) -> "SweepFolder":
+        """Create the sweep, or add `cells` to it. Those of `grid` that it has stay listed; none is removed."""
+        sweep = cls.open(path) if (path / "sweep.json").exists() else cls(fresh_path(str(path)), [])
+        listed = {*sweep.names, *(cell.name for cell in cells)}
+        sweep = cls(sweep.path, [cell.name for cell in grid or cells if cell.name in listed])
+        RunFolder(sweep.path).write_json("sweep.json", {"format": FORMAT, "cells": sweep.names})
+        with RunFolder(sweep.path).locked(wait=600):
+            for cell in cells:
+                folder = sweep.cell(cell.name)
+                if not (folder.path / "run.json").exists():
+                    shutil.rmtree(folder.path, ignore_errors=True)  # Its creation was interrupted.
+                    RunFolder.create(cell.settings.only(Settings, out=str(folder.path)))
+                elif folder.settings().only(Settings, out="", ray=cell.settings.ray) != cell.settings:
+                    raise HealSplitError(f"{folder.path} was run with other defaults. Choose another --out.")
+                folder.error_file.unlink(missing_ok=True)
         return sweep
 
     @classmethod
@@ -102,5 +116,8 @@ class SweepFolder:
             )
         return cls(path, header["cells"])
 
+    def cell(self, name: str) -> RunFolder:
+        return RunFolder(self.path / "cells" / name)
+
     def cells(self) -> list[RunFolder]:
-        return [RunFolder(self.path / "cells" / name) for name in self.axes]
+        return list(map(self.cell, self.names))

@@ -1,20 +1,25 @@
 """The main server's state during one run."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 
+from healsplit_flwr.aggregation.layout import Layout
+from healsplit_flwr.compute import find_device, place
 from healsplit_flwr.config import Limits, MainServerSettings
 from healsplit_flwr.defense import Defense
+from healsplit_flwr.defense.snapshot import snapshot
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.seeds import derive_seed
 from healsplit_flwr.service.seat import BatchRules, EvaluationSeat, Seat, TrainingSeat
 from healsplit_flwr.training.healing import heal_replicas
 from healsplit_flwr.training.learner import Replica
+from healsplit_flwr.training.spill import Spill
 from healsplit_flwr.transport import channel
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Task
@@ -27,21 +32,24 @@ class Run:
         self._settings = settings
         self._seed = derive_seed(settings.seed, secret)
         halves = build_halves(settings, task, self._seed)
-        self._server_half = halves.server.eval()
+        self._server_half = place(halves.server.eval(), find_device(settings.device))
         self._rules = BatchRules(halves.cut_shape, len(task.classes), settings.batch_size, limits)
         limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
         self._defense = Defense(len(task.classes), settings.defense, seed=self._seed)
         self._round = pb.RoundSpec()
         self._finished: dict[str, TrainingSeat] = {}
+        self._spill = Spill()
+        self._snapshot: Callable[[], dict[str, Any]] = dict
         self.seats: dict[str, Seat] = {}
         """The clients of the open round; empty between rounds."""
 
     def open_round(self, spec: pb.RoundSpec) -> dict[str, str]:
-        self._round, self._finished = spec, {}
+        self._spill.close()
+        self._round, self._finished, self._spill, self._snapshot = spec, {}, Spill(), dict
         self.seats = {
             name: EvaluationSeat(self._rules, self._server_half)
             if spec.evaluate
-            else TrainingSeat(self._rules, partial(self._new_replica, name), record=spec.record)
+            else TrainingSeat(self._rules, partial(self._new_replica, name), self._spill, record=spec.record)
             for name in spec.clients
         }
         return {name: seat.token for name, seat in self.seats.items()}
@@ -60,12 +68,14 @@ class Run:
         if not self._round.record:
             raise HealSplitError("this round was not recorded, so it cannot be healed")
         seats = {name: self._finished_seat(name) for name in clients}
+        records = {name: seat.record for name, seat in seats.items()}
         weights, healed = heal_replicas(
             self._defense,
             self._server_half,
-            {name: seat.record for name, seat in seats.items()},
+            records,
             {name: seat.weights for name, seat in seats.items()},
             new_replica=self._new_replica,
+            keep=self._spill.keep,
             batch_size=self._settings.batch_size,
             substitute=substitute,
             seed=derive_seed(self._seed, self._round.round),
@@ -77,11 +87,25 @@ class Run:
             )
             for name, v in healed.verdicts.items()
         }
+        self._snapshot = partial(snapshot, healed, records)
+        sent = torch.cat([record.labels for record in records.values()])
+        flagged = torch.cat([records[name].labels[list(v.flagged)] for name, v in healed.verdicts.items()])
         return pb.HealReport(
-            verdicts=verdicts, metrics=healed.metrics, networks_changed=healed.networks_changed
+            verdicts=verdicts,
+            metrics=healed.metrics,
+            networks_changed=healed.networks_changed,
+            samples_by_class=sent.bincount(minlength=self._rules.classes).tolist(),
+            flagged_by_class=flagged.bincount(minlength=self._rules.classes).tolist(),
         )
 
+    def average(self, clients: Sequence[str]) -> None:
+        seats = [self._finished_seat(name) for name in sorted(clients)]
+        mean = Layout.of(self._server_half).mean([s.weights for s in seats], [s.tally.samples for s in seats])
+        self._server_half.load_state_dict(self._server_half.state_dict() | mean)
+
     def get(self, name: str) -> Any:
+        if name == channel.SNAPSHOT:
+            return self._snapshot()
         if name.startswith(channel.REPLICA):
             return self._finished_seat(name.removeprefix(channel.REPLICA)).weights
         return self._part(name).state_dict()

@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+import time
 from collections.abc import Callable
 
 import grpc
@@ -14,9 +15,10 @@ from healsplit_flwr.service.door import Refusal
 from healsplit_flwr.training.evaluation import count_answers
 from healsplit_flwr.training.learner import Replica
 from healsplit_flwr.training.recorder import Recorder
+from healsplit_flwr.training.spill import Spill
 from healsplit_flwr.transport.codec import MalformedTensor, decode, encode
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import Record, Weights
+from healsplit_flwr.types import Readable, Record
 
 
 class BatchRules:
@@ -36,8 +38,8 @@ class BatchRules:
         if tuple(batch.labels.shape) != (rows,):
             raise MalformedTensor("there must be one label for each row of smashed data")
         smashed, labels = decode(batch.smashed), decode(batch.labels)
-        if smashed.dtype != torch.float32 or labels.dtype != torch.int64:
-            raise MalformedTensor("smashed data must be float32 and labels int64")
+        if not smashed.is_floating_point() or labels.dtype != torch.int64:
+            raise MalformedTensor("smashed data must be float32 or bfloat16, and labels int64")
         if not smashed.abs().max() <= MAX_MAGNITUDE:
             raise MalformedTensor(f"smashed data holds NaN, infinity or a value beyond {MAX_MAGNITUDE:g}")
         if labels.min() < 0 or labels.max() >= self.classes:
@@ -58,6 +60,7 @@ class Seat:
 
     def answer(self, batch: pb.Batch) -> pb.Gradient:
         with self._busy:
+            started = time.perf_counter()
             try:
                 smashed, labels = self._rules.read(batch)
             except MalformedTensor as error:
@@ -67,7 +70,11 @@ class Seat:
                 raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
             self.tally.samples += len(labels)
             self.tally.steps += 1
-            return self._process(smashed, labels)
+            gradient = self._process(smashed.float(), labels)
+            answer = pb.Gradient(gradient=None if gradient is None else encode(gradient.to(smashed.dtype)))
+            self.tally.bytes += (1 if gradient is None else 2) * smashed.nbytes + labels.nbytes
+            self.tally.seconds += time.perf_counter() - started
+            return answer
 
     def finish(self) -> None:
         """The client ended its stream in good order."""
@@ -77,7 +84,7 @@ class Seat:
     def release(self) -> None:
         """Free what only a running stream needs."""
 
-    def _process(self, smashed: Tensor, labels: Tensor) -> pb.Gradient:
+    def _process(self, smashed: Tensor, labels: Tensor) -> Tensor | None:
         raise NotImplementedError
 
     def _conclude(self) -> str:
@@ -86,12 +93,14 @@ class Seat:
 
 
 class TrainingSeat(Seat):
-    weights: Weights
+    weights: Readable
     record: Record
 
-    def __init__(self, rules: BatchRules, new_replica: Callable[[], Replica], *, record: bool) -> None:
+    def __init__(
+        self, rules: BatchRules, new_replica: Callable[[], Replica], spill: Spill, *, record: bool
+    ) -> None:
         super().__init__(rules)
-        self._new_replica, self._keeps_record = new_replica, record
+        self._new_replica, self._spill, self._keeps_record = new_replica, spill, record
         self._replica: Replica | None = None
         self._recorder: Recorder | None = None
 
@@ -101,21 +110,22 @@ class TrainingSeat(Seat):
                 self._recorder.close()
             self._replica = self._recorder = None
 
-    def _process(self, smashed: Tensor, labels: Tensor) -> pb.Gradient:
+    def _process(self, smashed: Tensor, labels: Tensor) -> Tensor:
         if self._replica is None:
             self._replica = self._new_replica()
             self._recorder = Recorder(self._rules.cut_shape) if self._keeps_record else None
         if self._recorder:
             self._recorder.append(smashed, labels)
-        return pb.Gradient(gradient=encode(self._replica.train_on(smashed, labels)))
+        return self._replica.train_on(smashed, labels)
 
     def _conclude(self) -> str:
         assert self._replica
-        self.weights = self._replica.weights()
+        weights = self._replica.weights()
+        self.weights = self._spill.keep(weights)
         self.tally.loss = self._replica.total_loss / self._replica.samples
         if self._recorder:
             self.record = self._recorder.read()
-        defect = find_defect(self.weights, self.weights)
+        defect = find_defect(weights, weights)
         return f"its samples broke its replica: {defect}" if defect else ""
 
 
@@ -125,10 +135,9 @@ class EvaluationSeat(Seat):
         self._server_half = server_half
         self._confusion = torch.zeros(rules.classes, rules.classes, dtype=torch.int64)
 
-    def _process(self, smashed: Tensor, labels: Tensor) -> pb.Gradient:
+    def _process(self, smashed: Tensor, labels: Tensor) -> None:
         with torch.no_grad():
             self._confusion += count_answers(self._server_half(smashed), labels)
-        return pb.Gradient()
 
     def _conclude(self) -> str:
         self.tally.confusion.CopyFrom(encode(self._confusion))

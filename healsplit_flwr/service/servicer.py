@@ -100,6 +100,10 @@ class Servicer(MainServerServicer):
             context, lambda: self._started().heal(request.clients, substitute=request.substitute)
         )
 
+    async def Average(self, request: pb.AverageRequest, context: Context) -> pb.Empty:
+        await self._control(context, lambda: self._started().average(request.clients))
+        return pb.Empty()
+
     def _admit(self, context: Context) -> tuple[str, Seat]:
         metadata = tuple(context.invocation_metadata() or ())
         name = dict(metadata).get(CLIENT_KEY, b"").decode(errors="replace")

@@ -30,6 +30,10 @@ class RoundReport:
     samples: dict[str, int] = field(default_factory=dict)
     """For the clients that finished."""
     metrics: dict[str, float] = field(default_factory=dict)
+    by_class: dict[str, list[int]] = field(default_factory=dict)
+    """Counts of samples by declared label, if the strategy inspects samples."""
+    snapshot: dict[str, Any] = field(default_factory=dict)
+    """What the defense saw, in a run's last round."""
 
 
 class SplitStrategy(Strategy):
@@ -118,6 +122,8 @@ class SplitStrategy(Strategy):
         samples = sum(self.report.samples.values())
         loss = sum(finisher.loss * finisher.samples for finisher in finishers.values()) / samples
         self.report.metrics |= {"samples": samples, "train_loss": loss}
+        self.report.metrics["bytes"] = sum(tally.bytes for tally in tallies.values())
+        self.report.metrics["work.server"] = sum(tally.seconds for tally in tallies.values())
         self.report.metrics["seconds.defense"] = time.perf_counter() - started
         return messages.to_record(weights), MetricRecord(dict(self.report.metrics))
 

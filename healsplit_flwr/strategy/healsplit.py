@@ -6,11 +6,10 @@ from typing import Any, cast
 
 from healsplit_flwr.aggregation.guard import MIN_CLIENTS, Contribution, guarded_average
 from healsplit_flwr.aggregation.layout import Layout, prefixed, within
-from healsplit_flwr.aggregation.rules.fedavg import FedAvg
+from healsplit_flwr.strategy.averaging import plain_average
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
 from healsplit_flwr.strategy.replies import Finisher
-from healsplit_flwr.strategy.rules import RuleStrategy
 from healsplit_flwr.transport import channel
 from healsplit_flwr.types import Outcome, Verdict, Weights
 
@@ -52,6 +51,9 @@ class HealSplit(SplitStrategy):
         self.report.metrics |= dict(sorted(healed.metrics.items()))
         if healed.networks_changed:
             self._networks = None
+        self.report.by_class = {"samples": [*healed.samples_by_class], "flagged": [*healed.flagged_by_class]}
+        if server_round == federation.settings.rounds:
+            self.report.snapshot = federation.control.get(channel.SNAPSHOT)
 
         trusted = {}
         for name, finisher in finishers.items():
@@ -74,5 +76,5 @@ class HealSplit(SplitStrategy):
 
         if settings.observe_only:
             self.report.metrics["substitutes.trained_on"] = 0
-            return RuleStrategy(federation, FedAvg()).combine(server_round, start, finishers)
+            return plain_average(federation, start, finishers)
         return prefixed(client_half, CLIENT) | prefixed(federation.control.get(channel.SERVER_HALF), SERVER)

@@ -7,12 +7,13 @@ from healsplit_flwr.aggregation.rules import RULES, build_rule
 from healsplit_flwr.config import Settings
 from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.plugins import is_reference
+from healsplit_flwr.strategy.averaging import Averaging
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import Federation
 from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.strategy.plugin import PluginStrategy
 from healsplit_flwr.strategy.plugin_checks import build_plugin
-from healsplit_flwr.strategy.rules import Oracle, RuleStrategy
+from healsplit_flwr.strategy.rules import RuleStrategy
 
 STRATEGIES = {
     "healsplit": "Detects poison on a graph and replaces it with validated substitutes",
@@ -42,7 +43,7 @@ def choose_strategy(
         rule = build_rule(name, options, clients=participants, attackers=assumed)
         if rule.needs_reference and not settings.root_samples:
             raise HealSplitError(f"{name} trains on samples of the server's own. Set root-samples above 0.")
-        return partial(RuleStrategy, rule=rule)
+        return Averaging if name == "fedavg" else partial(RuleStrategy, rule=rule)
     if options:
         raise HealSplitError(
             f"{name} takes no strategy-options ({', '.join(options)}). See the defense.* settings."
@@ -51,4 +52,4 @@ def choose_strategy(
         return partial(HealSplit, substitute=name == "healsplit")
     if attackers is None:
         raise HealSplitError("oracle is told who the attackers are, so it runs in a simulation only.")
-    return partial(Oracle, attackers=attackers)
+    return partial(Averaging, attackers=attackers)

@@ -1,7 +1,7 @@
 """A baseline rule as a Flower strategy."""
 
 import statistics
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import torch
 
 from healsplit_flwr.aggregation.layout import prefixed
 from healsplit_flwr.aggregation.rules import Rule, Updates
-from healsplit_flwr.aggregation.rules.fedavg import FedAvg
 from healsplit_flwr.seeds import derive_seed
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
@@ -73,18 +72,3 @@ class RuleStrategy(SplitStrategy):
             halves.client, halves.server, federation.root, federation.settings, steps=steps, seed=seed
         )
         return prefixed(client, CLIENT) | prefixed(server, SERVER)
-
-
-class Oracle(RuleStrategy):
-    """The control that is told who attacks in each round, and averages the others."""
-
-    def __init__(self, federation: Federation, attackers: Callable[[int], Collection[str]]) -> None:
-        super().__init__(federation, FedAvg())
-        self._attackers = attackers
-
-    def combine(self, server_round: int, start: Weights, finishers: dict[str, Finisher]) -> Weights:
-        attackers = self._attackers(server_round)
-        for name in finishers.keys() & attackers:
-            self.report.verdicts[name] = Verdict("excluded", "the oracle knows that it attacks")
-        honest = {name: finisher for name, finisher in finishers.items() if name not in attackers}
-        return super().combine(server_round, start, honest) if honest else start

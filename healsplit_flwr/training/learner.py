@@ -1,8 +1,11 @@
 """One half of the model, with its optimizer, for the length of one round."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
+from healsplit_flwr.compute import find_device, place
 from healsplit_flwr.config import TrainingSettings
 from healsplit_flwr.seeds import seeded
 from healsplit_flwr.types import Weights
@@ -14,7 +17,9 @@ class Learner:
     def __init__(
         self, module: nn.Module, settings: TrainingSettings, *, seed: int, proximal_mu: float = 0.0
     ) -> None:
-        self.module = module
+        device = find_device(settings.device)
+        self.module = place(module, device)
+        self._precision = partial(torch.autocast, device, torch.bfloat16, enabled=settings.mixed_precision)
         self.steps = 0
         self._seed = seed
         self._draws_randomly = True
@@ -31,11 +36,11 @@ class Learner:
         # One sample has no batch statistics, so it is normalized with the running ones.
         self.module.train(len(batch) > 1)
         if not self._draws_randomly:
-            return self.module(batch)
+            return self._run(batch)
         # Dropout draws from a stream that all threads share. Halves without it need not queue for that.
         with seeded(self._seed, self.steps):
             before = torch.get_rng_state()
-            output = self.module(batch)
+            output = self._run(batch)
             self._draws_randomly = len(batch) == 1 or not torch.equal(before, torch.get_rng_state())
         return output
 
@@ -49,6 +54,10 @@ class Learner:
 
     def weights(self) -> Weights:
         return dict(self.module.state_dict())
+
+    def _run(self, batch: Tensor) -> Tensor:
+        with self._precision():
+            return self.module(batch).float()
 
 
 class Replica(Learner):

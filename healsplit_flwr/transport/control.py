@@ -66,6 +66,9 @@ class Control:
     def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
         return self._call("Heal", pb.HealRequest(clients=clients, substitute=substitute))
 
+    def average(self, clients: Sequence[str]) -> None:
+        self._call("Average", pb.AverageRequest(clients=clients))
+
     def close(self) -> None:
         self._channel.close()
 

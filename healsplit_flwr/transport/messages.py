@@ -11,6 +11,8 @@ from healsplit_flwr.types import Task, Weights
 ARRAYS, METRICS, EXAMPLES = "arrays", "metrics", "num-examples"
 TRUTH = "truth"
 """In a simulated attacker's reply: which samples it poisoned. No strategy receives it."""
+EFFORT = "effort"
+"""In a simulated client's reply: where it ran, and for how long. No strategy receives it either."""
 
 
 class Order(BaseModel):

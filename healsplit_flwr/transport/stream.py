@@ -15,7 +15,7 @@ from healsplit_flwr.transport.v1.main_server_pb2_grpc import MainServerStub
 
 @contextmanager
 def open_stream(
-    endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None
+    endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None, wire_bits: int = 32
 ) -> Iterator[Callable[[Tensor, Tensor], Tensor]]:
     """Yield a function from smashed data and labels to their gradient, which is empty in an evaluation.
 
@@ -28,9 +28,10 @@ def open_stream(
         )
 
         def exchange(smashed: Tensor, labels: Tensor) -> Tensor:
-            outbox.put(pb.Batch(smashed=encode(smashed), labels=encode(labels)))
+            sent = smashed.bfloat16() if wire_bits == 16 else smashed
+            outbox.put(pb.Batch(smashed=encode(sent), labels=encode(labels)))
             answer = next(call)
-            return decode(answer.gradient) if answer.HasField("gradient") else smashed.new_empty(0)
+            return decode(answer.gradient).float() if answer.HasField("gradient") else smashed.new_empty(0)
 
         try:
             yield exchange

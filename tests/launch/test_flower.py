@@ -89,7 +89,8 @@ def test_two_runs_at_once_one_finished_and_one_interrupted(launch, tmp_path, con
 
 
 def test_a_run_that_fails_inside_flower_exits_with_its_cause(launch, tmp_path):
-    source = "from flwr.serverapp.strategy import FedAvg\nclass Mine(FedAvg):\n    def aggregate_train(*_): 1 / 0\n"
+    source = "from flwr.serverapp.strategy import FedAvg\n"
+    source += "class Mine(FedAvg):\n    def aggregate_train(*_): 1 / 0\n"
     (tmp_path / "mine.py").write_text(source)
     failing = launch(COMMAND, "run", *FLAGS, "--strategy=mine:Mine")
     code, output = failing.finish()

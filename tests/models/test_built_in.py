@@ -59,7 +59,7 @@ def test_the_seed_alone_decides_the_weights(task):
 
 
 def test_probing_leaves_batch_norm_fresh_and_training(task):
-    norm = build_halves(ModelSettings(), task, seed=0).client.block1[1]
+    norm = build_halves(ModelSettings(), task, seed=0).client.block1[2]
     assert norm.training
     assert not norm.running_mean.any()
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, confusion_matrix, recall_score
 
-from healsplit_flwr.reporting.scores import audit_lines, classification, detection
+from healsplit_flwr.reporting.scores import audit_lines, classification, detection, poison_by_class
 from healsplit_flwr.types import Verdict
 
 
@@ -28,9 +28,9 @@ def test_detection_worked_on_paper():
         "late": Verdict("failed"),
         "fine": Verdict("kept"),
     }
-    audit = audit_lines(
-        1, verdicts, dict.fromkeys(verdicts, 10), {"caught": [1, 2, 3], "missed": [0, 1]}, applied=True
-    )
+    truth = {"caught": {1: 0, 2: 1, 3: 1}, "missed": {0: 1, 1: 2}}
+    assert poison_by_class(verdicts, truth, 3) == {"poisoned": [1, 3, 1], "flagged_poisoned": [1, 1, 0]}
+    audit = audit_lines(1, verdicts, dict.fromkeys(verdicts, 10), truth, applied=True)
     assert detection(audit, inspects_samples=True) == {
         "detection": {"precision": 2 / 4, "recall": 2 / 5},
         "clients": {"attackers_caught": 1 / 2, "honest_suspected": 2 / 3},

@@ -70,7 +70,8 @@ def test_split_training_gives_the_weights_of_unsplit_training(control, samples, 
 
 def test_each_gradient_row_belongs_to_its_sample(control, tmp_path):
     (tmp_path / "linear.py").write_text(
-        "from torch import nn\ndef halves():\n    return nn.Sequential(nn.Flatten(), nn.Linear(784, 6)), nn.Linear(6, 10)\n"
+        "from torch import nn\ndef halves():\n"
+        "    return nn.Sequential(nn.Flatten(), nn.Linear(784, 6)), nn.Linear(6, 10)\n"
     )
     _, halves, stream = begin(control, Settings(model=f"{tmp_path}/linear.py:halves"))
     smashed, labels = torch.arange(48.0).view(8, 6).sin(), torch.tensor([3, 1, 4, 1, 5, 9, 2, 6])

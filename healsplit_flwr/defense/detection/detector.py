@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from healsplit_flwr.aggregation.layout import median
+from healsplit_flwr.compute import device_of
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense.detection.features import embed, join
 from healsplit_flwr.defense.detection.judge import History, judge
@@ -55,12 +56,25 @@ class RoundGraph:
         self._centers = tuple(view.mean(0) for view in views)
         sizes = torch.tensor([len(record) for record in panel.values()])
         labels = torch.cat([record.labels for record in panel.values()])
-        pool = Pool(join(views, self._centers), labels, torch.arange(len(panel)).repeat_interleave(sizes))
+        features, owners = join(views, self._centers), torch.arange(len(panel)).repeat_interleave(sizes)
+        self._pooled = dict(zip(panel, features.split(sizes.tolist()), strict=True))
+        pool = Pool(features, labels, owners, device_of(server_half))
         self._scorer = _SCORERS[settings.tas](pool, classes, settings)
 
     def score(self, name: str, record: Record) -> Scores:
-        features = join(embed(record.smashed, self._server_half, seed=self._seed), self._centers)
-        return self._scorer(features, record.labels, self._owners.get(name, -1))
+        return self._scorer(self._features(record.smashed), record.labels, self._owners.get(name, -1))
+
+    def probe(self, name: str, record: Record) -> Scores:
+        """Like `score`, for a record that starts with what its client gave to the pool, if anything."""
+        if name not in self._pooled:
+            return self.score(name, record)
+        features = self._pooled[name][: len(record)]
+        if len(features) < len(record):
+            features = torch.cat([features, self._features(record.smashed[len(features) :])])
+        return self._scorer(features, record.labels, self._owners[name])
+
+    def _features(self, smashed: Tensor) -> Tensor:
+        return join(embed(smashed, self._server_half, seed=self._seed), self._centers)
 
 
 def detect(
@@ -85,7 +99,7 @@ def detect(
     graph = RoundGraph(panel, server_half, classes, settings, seed=seed)
 
     probes = {name: rows[: settings.probe_size] for name, rows in shuffled.items()}
-    scores = {name: graph.score(name, records[name].take(rows)) for name, rows in probes.items()}
+    scores = {name: graph.probe(name, records[name].take(rows)) for name, rows in probes.items()}
     threshold = adaptive_threshold(
         torch.cat([s.tas[s.judged] for s in scores.values()]).numpy(), settings.rho
     )

@@ -1,38 +1,42 @@
 """The space in which samples are compared: their smashed data beside what the server half makes of it."""
 
+import threading
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from healsplit_flwr.compute import in_parallel
 from healsplit_flwr.models.base import evaluating
 from healsplit_flwr.seeds import generator, seeded
 
 MAX_WIDTH = 1024
 _AXES = 126
 _AXIS_SAMPLES = 1100
-_BATCH = 256
+_BATCH = 128
 _FEWEST_POSITIONS = 16
 
 
-@torch.no_grad()
 def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
     """The input of the last linear layer that runs, or the logits if none does: (samples, features)."""
-    latest: dict[str, Tensor] = {}
+    latest = threading.local()
+
+    @torch.no_grad()
+    def read(batch: Tensor) -> Tensor:
+        logits = server_half(batch.clone())
+        return getattr(latest, "features", logits).reshape(len(batch), -1).cpu()
+
     hooks = [
-        layer.register_forward_pre_hook(lambda _, inputs: latest.update(features=inputs[0]))
+        layer.register_forward_pre_hook(lambda _, inputs: setattr(latest, "features", inputs[0]))
         for layer in server_half.modules()
         if isinstance(layer, nn.Linear)
     ]
     try:
         with evaluating(server_half):
-            parts = []
-            for batch in smashed.split(_BATCH):
-                logits = server_half(batch.clone())
-                parts.append(latest.get("features", logits).reshape(len(batch), -1))
+            return torch.cat(in_parallel(read, smashed.split(_BATCH))).nan_to_num(0, 0, 0)
     finally:
         for hook in hooks:
             hook.remove()
-    return torch.cat(parts).nan_to_num(0, 0, 0)
 
 
 def embed(smashed: Tensor, server_half: nn.Module, *, seed: int) -> tuple[Tensor, Tensor]:

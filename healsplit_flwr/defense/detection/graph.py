@@ -38,7 +38,8 @@ class Neighbors:
 
 
 def nearest(queries: Tensor, points: Tensor, k: int, *, query_groups: Tensor, groups: Tensor) -> Neighbors:
-    """Find each query's `k` nearest points among those of other groups."""
+    """Find each query's `k` nearest points among those of other groups, on the device of `points`."""
+    queries, query_groups, groups = (values.to(points.device) for values in (queries, query_groups, groups))
     lengths = points.square().sum(1)
     indices, distances = [], []
     for block, own in zip(queries.split(_BLOCK), query_groups.split(_BLOCK), strict=True):
@@ -48,7 +49,7 @@ def nearest(queries: Tensor, points: Tensor, k: int, *, query_groups: Tensor, gr
         found = partial.topk(min(k, len(points)), largest=False)
         indices.append(found.indices)
         distances.append((found.values + block.square().sum(1, keepdim=True)).clamp_min(0))
-    return Neighbors(torch.cat(indices), torch.cat(distances), len(points))
+    return Neighbors(torch.cat(indices).cpu(), torch.cat(distances).cpu(), len(points))
 
 
 def among(points: Tensor, k: int) -> Neighbors:

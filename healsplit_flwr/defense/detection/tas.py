@@ -26,6 +26,8 @@ class Pool:
     features: Tensor
     labels: Tensor
     owners: Tensor
+    device: str = "cpu"
+    """Where neighbors are searched."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class WitnessScorer:
     def __init__(self, pool: Pool, classes: int, settings: DefenseSettings) -> None:
         self._pool, self._k = pool, settings.neighbors
         self._shortener = Shortener(pool.features)
-        self._points = self._shortener.points(pool.features)
+        self._points = self._shortener.points(pool.features).to(pool.device)
         neighbors = self._nearest(pool.features, pool.owners)
         self._gamma, self._radii = neighbors.bandwidth(), neighbors.radii
         witnesses = int(pool.owners.max()) + 1
@@ -94,8 +96,9 @@ class UniformScorer:
     """Eq. 2-3 read literally: one walk on the mutual graph, which restarts anywhere and sees no label."""
 
     def __init__(self, pool: Pool, classes: int, settings: DefenseSettings) -> None:
-        self._features, self._k, self._damping = pool.features, settings.neighbors, settings.damping
-        neighbors = among(pool.features, self._k)
+        self._features, self._k = pool.features.to(pool.device), settings.neighbors
+        self._damping = settings.damping
+        neighbors = among(self._features, self._k)
         self._gamma, self._radii = neighbors.bandwidth(), neighbors.radii
         graph = mutual_graph(neighbors)
         teleports = np.ones((len(pool.labels), 1), np.float32)

@@ -18,9 +18,11 @@ class Tensor(_message.Message):
         TYPE_UNSPECIFIED: _ClassVar[Tensor.Type]
         FLOAT32: _ClassVar[Tensor.Type]
         INT64: _ClassVar[Tensor.Type]
+        BFLOAT16: _ClassVar[Tensor.Type]
     TYPE_UNSPECIFIED: Tensor.Type
     FLOAT32: Tensor.Type
     INT64: Tensor.Type
+    BFLOAT16: Tensor.Type
     TYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
@@ -93,18 +95,22 @@ class Tokens(_message.Message):
     def __init__(self, tokens: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Tally(_message.Message):
-    __slots__ = ("failure", "samples", "steps", "loss", "confusion")
+    __slots__ = ("failure", "samples", "steps", "loss", "confusion", "bytes", "seconds")
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     LOSS_FIELD_NUMBER: _ClassVar[int]
     CONFUSION_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
     failure: str
     samples: int
     steps: int
     loss: float
     confusion: Tensor
-    def __init__(self, failure: _Optional[str] = ..., samples: _Optional[int] = ..., steps: _Optional[int] = ..., loss: _Optional[float] = ..., confusion: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    bytes: int
+    seconds: float
+    def __init__(self, failure: _Optional[str] = ..., samples: _Optional[int] = ..., steps: _Optional[int] = ..., loss: _Optional[float] = ..., confusion: _Optional[_Union[Tensor, _Mapping]] = ..., bytes: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class Tallies(_message.Message):
     __slots__ = ("tallies",)
@@ -118,6 +124,12 @@ class Tallies(_message.Message):
     TALLIES_FIELD_NUMBER: _ClassVar[int]
     tallies: _containers.MessageMap[str, Tally]
     def __init__(self, tallies: _Optional[_Mapping[str, Tally]] = ...) -> None: ...
+
+class AverageRequest(_message.Message):
+    __slots__ = ("clients",)
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    clients: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, clients: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class HealRequest(_message.Message):
     __slots__ = ("clients", "substitute")
@@ -140,7 +152,7 @@ class Verdict(_message.Message):
     def __init__(self, outcome: _Optional[str] = ..., reason: _Optional[str] = ..., flagged: _Optional[_Iterable[int]] = ..., allowance: _Optional[float] = ...) -> None: ...
 
 class HealReport(_message.Message):
-    __slots__ = ("verdicts", "metrics", "networks_changed")
+    __slots__ = ("verdicts", "metrics", "networks_changed", "samples_by_class", "flagged_by_class")
     class VerdictsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -158,7 +170,11 @@ class HealReport(_message.Message):
     VERDICTS_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
     NETWORKS_CHANGED_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_BY_CLASS_FIELD_NUMBER: _ClassVar[int]
+    FLAGGED_BY_CLASS_FIELD_NUMBER: _ClassVar[int]
     verdicts: _containers.MessageMap[str, Verdict]
     metrics: _containers.ScalarMap[str, float]
     networks_changed: bool
-    def __init__(self, verdicts: _Optional[_Mapping[str, Verdict]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., networks_changed: _Optional[bool] = ...) -> None: ...
+    samples_by_class: _containers.RepeatedScalarFieldContainer[int]
+    flagged_by_class: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, verdicts: _Optional[_Mapping[str, Verdict]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., networks_changed: _Optional[bool] = ..., samples_by_class: _Optional[_Iterable[int]] = ..., flagged_by_class: _Optional[_Iterable[int]] = ...) -> None: ...

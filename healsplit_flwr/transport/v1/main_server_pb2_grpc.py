@@ -69,13 +69,19 @@ class MainServerStub:
                 request_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.HealRequest.SerializeToString,
                 response_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.HealReport.FromString,
                 _registered_method=True)
+        self.Average = channel.unary_unary(
+                '/healsplit.v1.MainServer/Average',
+                request_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AverageRequest.SerializeToString,
+                response_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.FromString,
+                _registered_method=True)
 
 
 class MainServerServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Exchange(self, request_iterator, context):
-        """One client's round. Each batch is answered before the next is read.
+        """One client's round. Each batch is answered before the next is read, and an empty Gradient
+        acknowledges the end of the stream.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -122,6 +128,13 @@ class MainServerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Average(self, request, context):
+        """Averages the replicas into "server-half", weighted by their samples, with no defense.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MainServerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -159,6 +172,11 @@ def add_MainServerServicer_to_server(servicer, server):
                     servicer.Heal,
                     request_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.HealRequest.FromString,
                     response_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.HealReport.SerializeToString,
+            ),
+            'Average': grpc.unary_unary_rpc_method_handler(
+                    servicer.Average,
+                    request_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AverageRequest.FromString,
+                    response_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -350,6 +368,33 @@ class MainServer:
             '/healsplit.v1.MainServer/Heal',
             healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.HealRequest.SerializeToString,
             healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.HealReport.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Average(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/healsplit.v1.MainServer/Average',
+            healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AverageRequest.SerializeToString,
+            healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,0 +1,69 @@
+"""Where work runs: on which device, and on how many threads."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from healsplit_flwr.errors import HealSplitError
+
+T = TypeVar("T")
+R = TypeVar("R")
+_MOST_THREADS = 8
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map on several threads. Unlike torch's own threads, their number does not change a result."""
+    listed = list(items)
+    threads = min(len(listed), cores() // torch.get_num_threads(), _MOST_THREADS)
+    if threads < 2:
+        return list(map(function, listed))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, listed))
+
+
+def find_device(setting: str) -> str:
+    """Resolve the setting `device` on this machine."""
+    if setting != "cpu" and torch.cuda.is_available():
+        return "cuda"
+    if setting == "cuda":
+        raise HealSplitError("device is cuda, but torch finds no GPU here. Use auto or cpu.")
+    return "cpu"
+
+
+def device_of(module: nn.Module) -> str:
+    return next((parameter.device.type for parameter in module.parameters()), "cpu")
+
+
+def place(module: nn.Module, device: str) -> nn.Module:
+    """Move a module to `device`. It goes on taking and returning CPU tensors, in its state dict too.
+
+    The code around a module therefore never asks where it is.
+    """
+    if device_of(module) != device:
+        module.to(device)
+        module.register_forward_pre_hook(partial(_inputs_to, device))
+        module.register_forward_hook(_output_to_cpu)
+        module.register_state_dict_post_hook(_state_to_cpu)
+    return module
+
+
+def _inputs_to(device: str, _module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(value.to(device) for value in inputs)
+
+
+def _output_to_cpu(_module: nn.Module, _inputs: Any, output: Any) -> Any:
+    return output.cpu() if isinstance(output, Tensor) else output._make(part.cpu() for part in output)
+
+
+def _state_to_cpu(_module: nn.Module, state: dict[str, Tensor], _prefix: str, _metadata: Any) -> None:
+    state.update({name: value.cpu() for name, value in state.items() if not isinstance(value, nn.Parameter)})

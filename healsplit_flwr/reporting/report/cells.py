@@ -1,0 +1,58 @@
+"""A sweep's finished cells as one table, labeled by the settings in which they differ."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from healsplit_flwr.config.sources import flatten
+from healsplit_flwr.reporting.folder import METRICS, RunFolder
+
+_OF_THE_STRATEGY = ("strategy-options.", "defense.", "aggregation")
+_NO_DIFFERENCE = ("out", "ray.", "limits.", "evaluation-interval", "defense.measure-variance", "data-dir")
+_NAMED_APART = ("strategy", "attack", "seed")
+
+
+def read_cells(folders: Sequence[RunFolder]) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Return a row for each cell, and the settings that hold wherever a label does not say otherwise."""
+    chosen = [
+        {
+            key: value
+            for key, value in flatten(f.settings().model_dump())
+            if not key.startswith(_NO_DIFFERENCE)
+        }
+        for f in folders
+    ]
+    keys = dict.fromkeys(key for values in chosen for key in values if key not in _NAMED_APART)
+    usual = {key: _commonest(values.get(key) for values in chosen) for key in keys}
+    rows = []
+    for folder, values in zip(folders, chosen, strict=True):
+        odd = [key for key in keys if key in values and values[key] != usual[key]]
+        strategy = [f"{key.partition('.')[2] or key}={values[key]}" for key in odd if _of_strategy(key)]
+        setting = [
+            f"{key.removeprefix('attack-options.')}={values[key]}" for key in odd if not _of_strategy(key)
+        ]
+        row = {
+            "strategy": ", ".join([values["strategy"], *strategy]),
+            "setting": ", ".join([values["attack"], *setting]),
+            "seed": values["seed"],
+            "cell": folder.path.name,
+        }
+        summary = dict(flatten(folder.summary() or {}))
+        row |= {
+            key: value for key, value in summary.items() if not key.startswith("clients.rounds_suspected")
+        }
+        rounds = pd.json_normalize(folder.lines(METRICS))
+        rows.append(row | rounds.filter(like="variance.").mean().to_dict())
+    return pd.DataFrame(rows), {key: value for key, value in usual.items() if value is not None}
+
+
+def _of_strategy(key: str) -> bool:
+    return key.startswith(_OF_THE_STRATEGY)
+
+
+def _commonest(values: Iterable[Any]) -> Any:
+    listed = list(values)
+    winner = Counter(map(repr, listed)).most_common(1)[0][0]  # Options may be lists, which have no hash.
+    return next(value for value in listed if repr(value) == winner)

@@ -1,0 +1,109 @@
+"""What the report of one run says."""
+
+from functools import partial
+
+import pandas as pd
+
+from healsplit_flwr.config import Settings
+from healsplit_flwr.config.sources import flatten
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.reporting.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
+from healsplit_flwr.reporting.report import figures
+from healsplit_flwr.reporting.report.page import Report, Section
+from healsplit_flwr.reporting.scores import ratio, summarize
+
+_SCORES = {
+    "accuracy": "test accuracy",
+    "validation_accuracy": "validation",
+    "balanced_accuracy": "balanced",
+    "attack_success_rate": "backdoor success",
+}
+
+
+def describe_run(folder: RunFolder) -> Report:
+    settings, metrics = folder.settings(), folder.lines(METRICS)
+    if not metrics:
+        raise HealSplitError(f"{folder.path} has finished no round, so there is nothing to report.")
+    verdicts = [line for line in folder.lines(VERDICTS) if line["round"] <= len(metrics)]
+    rounds, audit = pd.json_normalize(metrics), pd.DataFrame(verdicts)
+    summary = summarize(metrics, verdicts, inspects_samples="by_class.samples" in rounds)
+
+    learning = partial(figures.curves, rounds, _SCORES, "share")
+    loss = partial(figures.curves, rounds, {"train_loss": "all clients"}, "cross-entropy")
+    sections = [
+        Section("accuracy", "Learning", "The global model after each scored round.", learning),
+        Section("loss", "Training loss", "On what was sent, poison included.", loss),
+        Section(
+            "verdicts",
+            "Verdicts",
+            "A healed client's replica was rebuilt on substitutes. White is not invited.",
+            partial(figures.verdict_map, audit),
+            wide=True,
+        ),
+        *_defense_sections(rounds, folder.read_json(SNAPSHOT) or {}),
+    ]
+    if len(suspects := _suspects(audit)):
+        sections.append(Section("suspects", "Clients that were not always kept", "", table=suspects))
+    defaults = dict(flatten(Settings().model_dump()))
+    changed = [(k, str(v)) for k, v in flatten(settings.model_dump(exclude={"out"})) if v != defaults.get(k)]
+    if changed:
+        table = pd.DataFrame(changed, columns=["setting", "value"])
+        sections.append(Section("settings", "Settings", "Those that differ from the defaults.", table=table))
+
+    lead = (
+        f"{settings.strategy} on {settings.dataset} with {settings.model}: {audit['client'].nunique()} clients, "
+        f"attack {settings.attack}, {len(metrics)} of {settings.rounds} rounds."
+    )
+    if settings.defense.observe_only:
+        lead += " Observe-only: the verdicts changed nothing."
+    return Report(f"Run {folder.path.name}", lead, _facts(summary), sections, {"rounds": rounds})
+
+
+def _facts(summary: Line) -> dict[str, str]:
+    substitutes = summary["substitutes"]
+    shares = {
+        "Accuracy": summary.get("accuracy"),
+        "Balanced": summary.get("balanced_accuracy"),
+        "Majority class": summary.get("majority_rate"),
+        "Backdoor success": summary.get("attack_success_rate"),
+        "Attackers caught": summary["clients"]["attackers_caught"],
+        "Honest suspected": summary["clients"]["honest_suspected"],
+        "Precision": summary["detection"]["precision"],
+        "Recall": summary["detection"]["recall"],
+        "Substitutes accepted": ratio(substitutes["accepted"], substitutes["generated"]),
+    }
+    return {name: f"{value:.1%}" for name, value in shares.items() if value is not None}
+
+
+def _defense_sections(rounds: pd.DataFrame, snapshot: Line) -> list[Section]:
+    sections = []
+    if "tas" in snapshot:
+        note = "In the last round. Only a suspect's samples are removed."
+        sections.append(Section("tas", "Scores", note, partial(figures.tas_distribution, snapshot)))
+    if snapshot.get("points"):
+        draw = partial(figures.smashed_view, snapshot["points"])
+        sections.append(Section("smashed", "Smashed data", "Some samples of the last round.", draw))
+    if "by_class.samples" in rounds:
+        draw = partial(figures.by_class, rounds, snapshot.get("classes", ()))
+        sections.append(Section("classes", "Detection by class", "Over all rounds.", draw))
+    if "teachers.vanilla" in rounds:
+        teachers = {"teachers.vanilla": "vanilla teacher", "teachers.debiasing": "AD teacher"}
+        draw = partial(figures.curves, rounds, teachers, "weight")
+        sections.append(
+            Section("teachers", "The teachers' weights", "They move when the student trains.", draw)
+        )
+    if "variance.before" in rounds:
+        lines = {"variance.before": "as sent", "variance.after": "healed"}
+        draw = partial(figures.curves, rounds, lines, "variance")
+        note = "How far the clients' gradients on the server half lie apart."
+        sections.append(Section("variance", "Inter-server gradient variance", note, draw))
+    return sections
+
+
+def _suspects(audit: pd.DataFrame) -> pd.DataFrame:
+    lines = audit[audit["outcome"] != "kept"].groupby("client")
+    table = pd.DataFrame({"rounds": lines.size(), "samples flagged": lines["flagged"].sum()})
+    if "attacker" in audit:
+        table["truth"] = lines["attacker"].any().map({True: "attacker", False: "honest"})
+    table["latest reason"] = lines["reason"].last()
+    return table.sort_values("rounds", ascending=False, kind="stable").reset_index()

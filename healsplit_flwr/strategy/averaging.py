@@ -1,0 +1,40 @@
+"""FedAvg and the oracle. The main server averages its replicas where they are, so none has to travel."""
+
+from collections.abc import Callable, Collection, Mapping
+
+from healsplit_flwr.aggregation.layout import Layout, prefixed
+from healsplit_flwr.strategy.base import SplitStrategy
+from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
+from healsplit_flwr.strategy.replies import Finisher
+from healsplit_flwr.transport import channel
+from healsplit_flwr.types import Verdict, Weights
+
+
+def plain_average(federation: Federation, start: Weights, finishers: Mapping[str, Finisher]) -> Weights:
+    federation.control.average(list(finishers))
+    ordered = [finishers[name] for name in sorted(finishers)]
+    client_half = Layout.of(federation.halves.client).mean(
+        [finisher.client_half for finisher in ordered], [finisher.samples for finisher in ordered]
+    )
+    return (
+        start | prefixed(client_half, CLIENT) | prefixed(federation.control.get(channel.SERVER_HALF), SERVER)
+    )
+
+
+class Averaging(SplitStrategy):
+    """Given `attackers`, it is the oracle: the control that is told who attacks, and averages the others."""
+
+    def __init__(
+        self, federation: Federation, attackers: Callable[[int], Collection[str]] = lambda _: ()
+    ) -> None:
+        super().__init__(federation)
+        self._attackers = attackers
+
+    def combine(self, server_round: int, start: Weights, finishers: dict[str, Finisher]) -> Weights:
+        attackers = self._attackers(server_round)
+        honest = {name: finisher for name, finisher in finishers.items() if name not in attackers}
+        for name in finishers:
+            self.report.verdicts[name] = (
+                Verdict("kept") if name in honest else Verdict("excluded", "the oracle knows that it attacks")
+            )
+        return plain_average(self.federation, start, honest) if honest else start
