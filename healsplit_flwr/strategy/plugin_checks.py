@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flwr.server.strategy import Strategy as LegacyStrategy
-from flwr.serverapp.strategy import Bulyan, FedTrimmedAvg, MultiKrum, Strategy
+from flwr.serverapp.strategy import Bulyan, MultiKrum, Strategy
 
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.plugins import construct, load_reference
@@ -21,7 +21,10 @@ def build_plugin(reference: str, options: Mapping[str, Any], *, clients: int) ->
     factory = load_reference(reference)
     if isinstance(factory, type) and issubclass(factory, LegacyStrategy):
         raise HealSplitError(f"{reference} {_PORTING}")
-    strategy = construct(factory, options, name=reference) if callable(factory) else factory
+    other_class = isinstance(factory, type) and not issubclass(factory, Strategy)
+    strategy = (
+        construct(factory, options, name=reference) if callable(factory) and not other_class else factory
+    )
     if not isinstance(strategy, Strategy):
         raise HealSplitError(f"{reference} is not a flwr.serverapp.strategy.Strategy.")
     if problem := unmet_precondition(strategy, clients):
@@ -47,6 +50,4 @@ def unmet_precondition(strategy: Strategy, clients: int) -> str | None:
             return (
                 f"it needs {factor} x num-malicious-nodes + 3 = {needed} clients, and a round has {sampled}"
             )
-    if isinstance(strategy, FedTrimmedAvg) and 2 * int(strategy.beta * sampled) >= sampled:
-        return f"beta = {strategy.beta} trims all {sampled} clients"
     return None

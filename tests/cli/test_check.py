@@ -62,7 +62,7 @@ def test_samples_per_client_and_class(check):
     accepted, text = check()
     assert accepted and {"client samples cat dog", "north 8 6 2", "south 4 4 0"} <= set(rows(text))
     assert "83.33% (always answering 'cat'" in text
-    assert "One client alone holds 'dog' (client north)." in text
+    assert "One client alone holds 'dog' (north)." in text
 
 
 @pytest.mark.parametrize(

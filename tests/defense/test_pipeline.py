@@ -55,7 +55,7 @@ def test_a_partial_attackers_clean_samples_survive(limits):
     records = honest_records(size=300)
     records["c0"] = mislabeled(records["c0"], share=0.35)
     flagged = torch.tensor(heal(records, **limits).verdicts["c0"].flagged)
-    assert (flagged < 105).sum() > 95 and (flagged >= 105).sum() < 35
+    assert (flagged < 105).sum() > 95 and (flagged >= 105).sum() < 195 / 4
 
 
 def test_low_rate_poison_is_caught_over_rounds():

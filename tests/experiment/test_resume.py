@@ -88,8 +88,9 @@ def test_a_checkpoint_of_a_newer_format_is_refused_by_name(control, folder):
 
 
 def test_a_run_whose_checkpoints_are_all_damaged_is_not_silently_restarted(control, folder):
+    simulate(LocalGrid(), folder, control)
     for path in (folder.path / "checkpoints").iterdir():
         truncate(path, 100)
-    with pytest.raises(HealSplitError, match=r"round-000002.*round-000001.*To start the run again"):
+    with pytest.raises(HealSplitError, match=r"round-000003.*round-000002.*To start the run again"):
         simulate(LocalGrid(), folder, control)
-    assert len(folder.lines("metrics.jsonl")) == 2
+    assert len(folder.lines("metrics.jsonl")) == 3

@@ -4,7 +4,6 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils import parameters_to_vector
 
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError
@@ -48,7 +47,7 @@ def test_a_single_small_image_trains_both_halves(name, task):
 def test_the_seed_alone_decides_the_weights(task):
     def weights(seed):
         halves = build_halves(ModelSettings(), task, seed)
-        return parameters_to_vector([*halves.client.parameters(), *halves.server.parameters()])
+        return torch.cat([p.flatten() for half in (halves.client, halves.server) for p in half.parameters()])
 
     first = weights(0)
     torch.rand(1)

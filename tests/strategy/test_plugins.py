@@ -137,7 +137,7 @@ def test_a_plugin_that_trains_nothing_ends_the_run(control, tmp_path, plugins, n
     [
         (FLOWER + "Bulyan", {"num-malicious-nodes": 2}, "11 clients, and a round has 10"),
         (FLOWER + "Krum", {"num-malicious-nodes": 4}, "11 clients"),
-        (FLOWER + "FedTrimmedAvg", {"beta": 0.5}, "trims all"),
+        (FLOWER + "FedTrimmedAvg", {"beta": 0.5}, "must be in the range"),
         (FLOWER + "FedAvg", {"min-available-nodes": 11}, "ask for 11"),
         (FLOWER + "FedAvg", {"fraction-train": 0.0}, "fraction-train is 0"),
         (FLOWER + "FedProx", {"proximal-nu": 1}, "Did you mean 'proximal_mu'"),

@@ -18,7 +18,7 @@ def trained_model():
     data = load_dataset(settings)
     halves = build_halves(settings, data.task, seed=0)
     weights = train_locally(
-        halves.client, halves.server, data.subset(data.train), settings, steps=100, seed=0
+        halves.client, halves.server, data.subset(data.train), settings, steps=250, seed=0
     )
     for half, trained in zip((halves.client, halves.server), weights, strict=True):
         half.eval().load_state_dict(trained)

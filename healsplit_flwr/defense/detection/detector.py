@@ -9,14 +9,17 @@ from torch import Tensor, nn
 from healsplit_flwr.aggregation.layout import median
 from healsplit_flwr.compute import device_of
 from healsplit_flwr.config import DefenseSettings
-from healsplit_flwr.defense.detection.features import embed, join
+from healsplit_flwr.defense.detection.features import JointSpace, RawSpace, Space
 from healsplit_flwr.defense.detection.judge import History, judge
 from healsplit_flwr.defense.detection.tas import Pool, Scorer, Scores, UniformScorer, WitnessScorer
 from healsplit_flwr.defense.detection.threshold import adaptive_threshold
 from healsplit_flwr.seeds import generator
 from healsplit_flwr.types import Record
 
-_SCORERS: dict[str, Callable[..., Scorer]] = {"witness": WitnessScorer, "uniform": UniformScorer}
+_READINGS: dict[str, tuple[Callable[..., Space], Callable[..., Scorer]]] = {
+    "witness": (JointSpace, WitnessScorer),
+    "uniform": (RawSpace, UniformScorer),
+}
 _SEARCH_BLOCK = 2048
 
 
@@ -49,17 +52,18 @@ class RoundGraph:
         *,
         seed: int,
     ) -> None:
-        self._server_half, self._seed = server_half, seed
+        space, scorer = _READINGS[settings.tas]
         self._owners = {name: number for number, name in enumerate(panel)}
-        parts = [embed(record.smashed, server_half, seed=seed) for record in panel.values()]
-        views = tuple(torch.cat(view) for view in zip(*parts, strict=True))
-        self._centers = tuple(view.mean(0) for view in views)
+        self._features = space(
+            torch.cat([record.smashed for record in panel.values()]), server_half, seed=seed
+        )
         sizes = torch.tensor([len(record) for record in panel.values()])
         labels = torch.cat([record.labels for record in panel.values()])
-        features, owners = join(views, self._centers), torch.arange(len(panel)).repeat_interleave(sizes)
-        self._pooled = dict(zip(panel, features.split(sizes.tolist()), strict=True))
-        pool = Pool(features, labels, owners, device_of(server_half))
-        self._scorer = _SCORERS[settings.tas](pool, classes, settings)
+        self._pooled = dict(zip(panel, self._features.pool.split(sizes.tolist()), strict=True))
+        owners = torch.arange(len(panel)).repeat_interleave(sizes)
+        self._scorer = scorer(
+            Pool(self._features.pool, labels, owners, device_of(server_half)), classes, settings
+        )
 
     def score(self, name: str, record: Record) -> Scores:
         return self._scorer(self._features(record.smashed), record.labels, self._owners.get(name, -1))
@@ -72,9 +76,6 @@ class RoundGraph:
         if len(features) < len(record):
             features = torch.cat([features, self._features(record.smashed[len(features) :])])
         return self._scorer(features, record.labels, self._owners[name])
-
-    def _features(self, smashed: Tensor) -> Tensor:
-        return join(embed(smashed, self._server_half, seed=self._seed), self._centers)
 
 
 def detect(

@@ -1,11 +1,13 @@
 """The space in which samples are compared: their smashed data beside what the server half makes of it."""
 
 import threading
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from healsplit_flwr.aggregation.layout import median
 from healsplit_flwr.compute import in_parallel
 from healsplit_flwr.models.base import evaluating
 from healsplit_flwr.seeds import generator, seeded
@@ -39,17 +41,47 @@ def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
             hook.remove()
 
 
-def embed(smashed: Tensor, server_half: nn.Module, *, seed: int) -> tuple[Tensor, Tensor]:
-    """Return the raw and the deep view of each sample, each of unit length."""
-    raw = torch.cat([_sketch(_standardize(batch), seed) for batch in smashed.split(_BATCH)])
-    deep = _sketch(trunk_features(server_half, smashed), seed)
-    return functional.normalize(raw), functional.normalize(deep)
+class Space(Protocol):
+    """Fitted to the pool's smashed data, it gives any smashed data features of about unit length."""
+
+    pool: Tensor
+
+    def __call__(self, smashed: Tensor) -> Tensor: ...
 
 
-def join(views: tuple[Tensor, ...], centers: tuple[Tensor, ...]) -> Tensor:
-    """Center each view and give all the same say. Uncentered, a few samples are everyone's neighbor."""
-    centered = [functional.normalize(view - center) for view, center in zip(views, centers, strict=True)]
-    return torch.cat(centered, dim=1) / len(views) ** 0.5
+class JointSpace:
+    """The raw and the deep view of a sample, with the same say each."""
+
+    def __init__(self, pool: Tensor, server_half: nn.Module, *, seed: int) -> None:
+        self._server_half, self._seed = server_half, seed
+        views = self._views(pool)
+        self._centers = [view.mean(0) for view in views]  # Uncentered, a few samples are everyone's neighbor.
+        self.pool = self._joined(views)
+
+    def __call__(self, smashed: Tensor) -> Tensor:
+        return self._joined(self._views(smashed))
+
+    def _views(self, smashed: Tensor) -> list[Tensor]:
+        raw = torch.cat([_sketch(_standardize(batch), self._seed) for batch in smashed.split(_BATCH)])
+        deep = _sketch(trunk_features(self._server_half, smashed), self._seed)
+        return [functional.normalize(raw), functional.normalize(deep)]
+
+    def _joined(self, views: list[Tensor]) -> Tensor:
+        pairs = zip(views, self._centers, strict=True)
+        return torch.cat([functional.normalize(view - center) for view, center in pairs], dim=1) / 2**0.5
+
+
+class RawSpace:
+    """The paper's space: smashed data as it is. Shifting and scaling it changes no neighbor."""
+
+    def __init__(self, pool: Tensor, server_half: nn.Module, *, seed: int) -> None:
+        self._seed, flat = seed, _sketch(pool.flatten(1), seed)
+        self._center = median(flat)
+        self._scale = (flat - self._center).norm(dim=1).median().clamp_min(1e-12)
+        self.pool = self(pool)
+
+    def __call__(self, smashed: Tensor) -> Tensor:
+        return (_sketch(smashed.flatten(1), self._seed) - self._center) / self._scale
 
 
 class Shortener:

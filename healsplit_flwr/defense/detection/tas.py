@@ -109,7 +109,7 @@ class UniformScorer:
         nobody, everybody = torch.zeros_like(labels), torch.ones(len(self._features), dtype=torch.int64)
         found = nearest(features, self._features, self._k + 1, query_groups=nobody, groups=everybody)
         distances = found.squared_distances
-        mutual = (distances > 1e-5) & (distances <= self._radii[found.indices] + 1e-5)  # Not with itself.
+        mutual = (distances > 1e-4) & (distances <= self._radii[found.indices] + 1e-5)  # Not with itself.
         inflow = torch.from_numpy(found.weights(self._gamma, mutual) @ self._density)[:, 0].float()
         tas = (self._damping * inflow + 1 - self._damping).clamp(max=1)
         return Scores(tas, torch.zeros_like(tas), torch.ones_like(labels, dtype=torch.bool))
