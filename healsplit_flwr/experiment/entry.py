@@ -15,7 +15,7 @@ from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, CoordinatorFile, read_secret
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.experiment.child import local_main_server
-from healsplit_flwr.experiment.deployment import Deployment, read_sites
+from healsplit_flwr.experiment.deployment import Deployment, only_run, read_sites
 from healsplit_flwr.experiment.plan import plan_deployment, plan_simulation
 from healsplit_flwr.experiment.runner import Runner
 from healsplit_flwr.experiment.simulation import Simulation, WorkerDied
@@ -52,7 +52,8 @@ def serve_app(grid: Grid, run_config: Mapping[str, Any]) -> None:
                 f"A deployed run needs a SuperLink with {COORDINATOR_VARIABLE}, and a simulation one without."
             )
         if coordinator:
-            _deploy(grid, folder, coordinator)
+            with only_run(coordinator):
+                _deploy(grid, folder, coordinator)
         else:
             with _main_server(folder.settings(), folder.path) as control:
                 simulate(grid, folder, control)

@@ -9,8 +9,8 @@ import pytest
 from healsplit_flwr.reporting.checkpoints import Checkpoints
 from healsplit_flwr.reporting.folder import METRICS, VERDICTS, RunFolder
 from tests.support.hosts import PATIENCE, can_isolate, events, kill_tree, wait_for
-from tests.support.hosts_guide import POISONER, SITES, Hospitals, typed
-from tests.support.hosts_pause import PAUSE
+from tests.support.hosts_drill import Drill, train
+from tests.support.hosts_guide import POISONER, Hospitals, typed
 from tests.support.hosts_secrets import leaks, secrets_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not can_isolate(), reason="needs root and iproute2")]
@@ -47,48 +47,6 @@ def test_the_model_learns_and_the_poisoner_is_caught(hospitals):
     assert leaks(secrets_in(hosts), hosts.rglob("*")) == []
 
 
-class Drill:
-    """A run of four rounds on a small disk, in which Basel and Bern pause in each round until released."""
-
-    def __init__(self, hospitals):
-        self.hospitals, self.coordinator = hospitals, hospitals.coordinator
-        self.coordinator.run("mkdir -p healsplit/runs; mount -t tmpfs -o size=64m tmpfs healsplit/runs")
-        self.disk = self.coordinator.view(self.coordinator.bundle / "runs")
-        self.folder = RunFolder(self.disk / "first")
-        for name in SITES:
-            hospitals.set_attack(name, PAUSE if name in ("basel", "bern") else "none")
-        self.start(typed("Train", "coordinator").rstrip() + " --rounds 4 --set evaluation-interval=4")
-
-    def start(self, command):
-        self._log = self.coordinator.home / "run.log"
-        self._log.unlink(missing_ok=True)
-        self._run = self.coordinator.start(command, self._log.name)
-
-    def end(self):
-        return self._run.wait(PATIENCE), self._log.read_text()
-
-    def await_pause(self, server_round, *names):
-        def paused():
-            assert self._run.poll() is None, self._log.read_text()
-            return all(self._mark(name).exists() for name in names)
-
-        wait_for(paused, f"{names} to pause in round {server_round}")
-        assert {int(self._mark(name).read_text()) for name in names} == {server_round}
-        assert self.committed() == server_round - 1
-
-    def release(self, *names):
-        for name in names:
-            self._mark(name).unlink()
-
-    def committed(self):
-        state, damaged = Checkpoints(self.folder.path).latest()
-        assert not damaged
-        return state["round"] if state else 0
-
-    def _mark(self, name):
-        return self.hospitals.sites[name].home / "paused"
-
-
 def restart(site):
     """As a service manager would: Flower refuses a killed node's key for a while."""
     site.start("until healsplit/start.sh; do sleep 10; done", "restarts.log")
@@ -101,7 +59,12 @@ def fill(disk):
 
 
 def test_no_fault_loses_a_committed_round(hospitals):
-    drill, coordinator, main = Drill(hospitals), hospitals.coordinator, hospitals.main
+    coordinator, main = hospitals.coordinator, hospitals.main
+    coordinator.run("mkdir -p healsplit/runs; mount -t tmpfs -o size=64m tmpfs healsplit/runs")
+    disk = coordinator.view(coordinator.bundle / "runs")
+    drill = Drill(
+        hospitals, "runs/first", "--rounds 4 --set evaluation-interval=4", pausing=["basel", "bern"]
+    )
     drill.await_pause(1, "basel", "bern")
     drill.release("basel", "bern")
 
@@ -143,12 +106,12 @@ def test_no_fault_loses_a_committed_round(hospitals):
     drill.await_pause(4, "basel", "bern")
 
     # The disk is full when the checkpoint is due. The run ends, and resumes once there is room.
-    fill(drill.disk)
+    fill(disk)
     drill.release("basel", "bern")
     status, output = drill.end()
     print(output)
     assert status == 1 and "No space left" in output and "Traceback" not in output and drill.committed() == 3
-    (drill.disk / "filler").unlink()
+    (disk / "filler").unlink()
     for name in ("basel", "bern"):
         hospitals.set_attack(name, "none")
     coordinator.run(typed("Resume", "coordinator"))
@@ -167,10 +130,31 @@ def test_no_fault_loses_a_committed_round(hospitals):
 
 def test_a_removed_site_is_refused_for_good(hospitals):
     coordinator, davos = hospitals.coordinator, hospitals.sites["davos"]
+    (supernode,) = davos.processes("flower-supernode")
+    supernode.terminate()
+    wait_for(lambda: "davos" not in hospitals.online(), "the site to sign off", pause=5)
     assert "davos: removed" in coordinator.run(typed("Remove a site", "coordinator"))
-    assert hospitals.online() == ["basel", "bern", "chur"]
-    for supernode in davos.processes("flower-supernode"):
-        kill_tree(supernode)
     status, output = davos.attempt("healsplit/start.sh --port 9095")
-    print(output)
-    assert status != 0
+    assert status != 0 and "Failed to activate" in output
+
+
+def test_one_run_at_a_time_a_killed_command_and_the_deadline(hospitals):
+    coordinator = hospitals.coordinator
+    flags = f"--rounds 1 --set evaluation=central --data-dir {hospitals.sites['basel'].home}/images"
+    drill = Drill(hospitals, "runs/killed", flags, pausing=["bern"])
+    drill.await_pause(1, "bern")
+    status, output = coordinator.attempt(train("runs/second", flags))
+    assert status == 1 and "Another run is using this deployment" in output
+
+    (command,) = coordinator.processes("healsplit", "run")
+    (server_app,) = coordinator.processes("flwr-serverapp")
+    command.kill()
+    server_app.wait(PATIENCE)
+    drill.release("bern")
+
+    drill = Drill(hospitals, "runs/late", f"{flags} --set round-timeout=180", pausing=["bern"])
+    status, output = drill.end()
+    assert status == 0, output
+    lost = [(line["client"], line["reason"]) for line in drill.folder.lines(VERDICTS) if not line["samples"]]
+    assert lost == [("bern", "it did not answer before the deadline")]
+    drill.release("bern")

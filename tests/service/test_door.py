@@ -171,6 +171,7 @@ MALFORMED = {
     "an unknown type": (batch(smashed=pb.Tensor(type=7, shape=(8, *CUT))), "type 7 is unknown"),
     "labels that are floats": (batch(labels=LABELS.float()), "labels int64"),
     "NaN": (batch(smashed=spoiled(SMASHED, torch.nan)), "NaN"),
+    "NaN in 16 bits": (batch(smashed=spoiled(SMASHED, torch.nan).bfloat16()), "NaN"),
     "infinity": (batch(smashed=spoiled(SMASHED, -torch.inf)), "infinity"),
     "a huge value": (batch(smashed=spoiled(SMASHED, 1e30)), "a value beyond"),
     "a negative label": (batch(labels=spoiled(LABELS, -100)), "from 0 to 2"),

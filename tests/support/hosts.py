@@ -107,12 +107,13 @@ class IsolatedHost(Host):
         """`path` as this host sees it, through its own mounts."""
         return type(path)(f"/proc/{self.init.pid}/root{path}")
 
-    def processes(self, program):
-        """Those that a script left running in the background, and their children."""
-        found = []
-        for process in self.init.children(recursive=True):
+    def processes(self, program, *words):
+        """Those that run `program`, with `words` among their arguments."""
+        found, roots = [], [self.init, *(psutil.Process(p.pid) for p in self._started if p.poll() is None)]
+        for process in [process for root in roots for process in root.children(recursive=True)]:
             with suppress(psutil.Error):
-                if any(word.endswith(f"/{program}") for word in process.cmdline()[:2]):
+                line = process.cmdline()
+                if any(word.endswith(f"/{program}") for word in line[:2]) and set(words) <= set(line):
                     found.append(process)
         return found
 

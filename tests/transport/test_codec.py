@@ -33,8 +33,9 @@ def test_the_wire_format_is_row_major_and_little_endian():
         torch.tensor([math.inf, 1e-45], requires_grad=True),
         torch.arange(48.0).view(2, 3, 2, 4).contiguous(memory_format=torch.channels_last),
         torch.arange(10)[::3],
+        torch.tensor([1e-30, 3.0], dtype=torch.bfloat16),
     ],
-    ids=["scalar", "int64", "extremes", "channels-last", "strided"],
+    ids=["scalar", "int64", "extremes", "channels-last", "strided", "bfloat16"],
 )
 def test_a_tensor_survives(tensor):
     decoded = decode(pb.Tensor.FromString(encode(tensor).SerializeToString()))
@@ -57,8 +58,8 @@ def test_fuzzed_fields_are_refused_or_decode_to_exactly_their_bytes():
     rng, accepted = random.Random(1), 0
     for _ in range(TRIALS):
         shape = rng.choices(SIDES, k=rng.choice([0, 1, 2, 2, 3, 4, 8, 9, 70]))
-        size = max(0, math.prod(shape) * rng.choice([4, 8]) % 2**12 + rng.choice([0, 0, 0, -1, 1]))
-        message = pb.Tensor(type=rng.choice([-1, 0, 1, 1, 2, 2, 3]), shape=shape, data=rng.randbytes(size))
+        size = max(0, math.prod(shape) * rng.choice([2, 4, 8]) % 2**12 + rng.choice([0, 0, 0, -1, 1]))
+        message = pb.Tensor(type=rng.choice([-1, 0, 1, 1, 2, 2, 3, 4]), shape=shape, data=rng.randbytes(size))
         try:
             tensor = decode(message)
         except MalformedTensor:
@@ -87,7 +88,7 @@ def test_a_fuzzed_batch_is_refused_or_safe_to_train_on():
             outcomes[type(error)] += 1
             continue
         outcomes[None] += 1
-        assert (smashed.dtype, labels.dtype) == (torch.float32, torch.int64)
+        assert smashed.is_floating_point() and labels.dtype == torch.int64
         assert smashed.shape == (len(labels), 2, 3) and smashed.isfinite().all()
         assert set(labels.tolist()) <= {0, 1, 2}
     assert min(outcomes[kind] for kind in (None, DecodeError, MalformedTensor)) > TRIALS / 50
