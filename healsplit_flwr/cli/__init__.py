@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from healsplit_flwr.cli import deploy, listing, report, run, sweep, trained
+from healsplit_flwr.cli import bench, deploy, listing, report, run, sweep, trained
 from healsplit_flwr.errors import HealSplitError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.command()(run.run)
 app.command()(run.check)
 app.command()(sweep.sweep)
 app.command()(report.report)
+app.command()(bench.bench)
 app.command("list")(listing.list_choices)
 app.command()(trained.export)
 app.command()(trained.predict)

@@ -90,7 +90,7 @@ class SweepFolder:
 
     @classmethod
     def prepare(cls, path: Path, cells: Sequence[Cell], *, grid: Sequence[Cell] = ()) -> "SweepFolder":
-        """Create the sweep, or add `cells` to it. Those of `grid` that it has stay listed; none is removed."""
+        """Create the sweep, or add `cells` to it. Its other cells stay listed if they are in `grid`."""
         sweep = cls.open(path) if (path / "sweep.json").exists() else cls(fresh_path(str(path)), [])
         listed = {*sweep.names, *(cell.name for cell in cells)}
         sweep = cls(sweep.path, [cell.name for cell in grid or cells if cell.name in listed])

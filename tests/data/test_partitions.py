@@ -58,3 +58,12 @@ def test_a_large_alpha_is_even():
 def test_more_clients_than_samples():
     with pytest.raises(HealSplitError, match="only 4,000 training samples for 4,001 clients"):
         counts(clients=4001)
+
+
+def test_an_odd_site_holds_its_multiple_or_a_class_alone():
+    assert counts(clients=3, odd_site={"size": 8}).sum(1).tolist() == [3200, 400, 400]
+    assert counts(clients=3, odd_site={"sole_class": "c"})[:, 2].tolist() == [1000, 0, 0]
+    with pytest.raises(HealSplitError, match="Choices: a, b, c, d"):
+        counts(odd_site={"sole_class": "e"})
+    with pytest.raises(HealSplitError, match="needs the partition iid"):
+        counts(partition="q", odd_site={"size": 2})

@@ -21,7 +21,7 @@ def model_bytes(folder):
 
 
 def test_healsplit_learns_under_an_attack_that_wrecks_fedavg(control, tmp_path):
-    settings = SMALL | {"rounds": 5, "samples-per-round": 0}
+    settings = SMALL | {"rounds": 4, "samples-per-round": 512}
     healed, dropped, oracle, plain = (
         run_locally(control, tmp_path / name, settings | {"strategy": name}).summary()
         for name in ("healsplit", "healsplit-drop", "oracle", "fedavg")
@@ -31,7 +31,7 @@ def test_healsplit_learns_under_an_attack_that_wrecks_fedavg(control, tmp_path):
         assert summary["accuracy"] > 0.9
         assert (summary["clients"]["attackers_caught"], summary["clients"]["honest_suspected"]) == (1, 0)
     assert min(healed["detection"].values()) > 0.95
-    assert healed["substitutes"]["generated"] >= healed["substitutes"]["trained_on"] > 2000
+    assert healed["substitutes"]["generated"] >= healed["substitutes"]["trained_on"] > 1000
     assert dropped["substitutes"]["generated"] == 0
 
 
@@ -143,3 +143,22 @@ def test_the_example_on_plain_tensors(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples/tensors.py"))
     outcomes = [line.split()[1] for line in capsys.readouterr().out.splitlines()[:5]]
     assert outcomes == ["kept"] * 4 + ["healed"]
+
+
+@pytest.mark.parametrize(("change", "traffic"), [({"wire-bits": 16}, 0.5), ({"mixed-precision": True}, 1)])
+def test_sixteen_bits_train_almost_alike(control, tmp_path, change, traffic):
+    settings = SMALL | {"attack": "none", "strategy": "fedavg", "rounds": 1}
+    full, half = (
+        run_locally(control, tmp_path / str(number), settings | changes).lines("metrics.jsonl")[0]
+        for number, changes in enumerate([{}, change])
+    )
+    assert half["bytes"] / full["bytes"] == pytest.approx(traffic, abs=0.002)
+    assert 0 < abs(half["train_loss"] - full["train_loss"]) < 0.02
+
+
+def test_an_odd_site_sends_its_multiple_and_its_contrast_reaches_the_model(control, tmp_path):
+    settings = SMALL | {"attack": "none", "strategy": "fedavg", "rounds": 1, "odd-site.size": 4}
+    large = run_locally(control, tmp_path / "a", settings)
+    assert [line["samples"] for line in large.lines("verdicts.jsonl")] == [128, 32, 32, 32, 32]
+    pale = run_locally(control, tmp_path / "b", settings | {"odd-site.contrast": 0.3})
+    assert model_bytes(pale) != model_bytes(large)

@@ -1,15 +1,21 @@
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.experiment.entry import run_sweep
-from healsplit_flwr.reporting.sweep import SweepFolder, read_grid
+from healsplit_flwr.experiment.plan import check_names
+from healsplit_flwr.reporting.sweep import SweepFolder, read_grid, select
 from tests.support.local import LocalGrid
 
+GRIDS = Path(__file__).parents[2] / "simulations"
 GRID = """
 [settings]
 rounds = 1
 clients = 3
 attack = "none"
+test-ratio = 0.05
 [profiles.small]
 samples-per-round = 16
 [profiles.large]
@@ -66,3 +72,24 @@ def test_a_failed_cell_is_recorded_and_a_second_pass_repeats_nothing_else(tmp_pa
     asked = []
     run_sweep(LocalGrid(order=asked.append), SweepFolder.prepare(tmp_path / "sweep", cells(tmp_path)))
     assert not asked and sweep.cells()[2].error_file.exists()
+
+
+def test_two_commands_share_a_sweep_and_a_filter_forgets_no_cell(tmp_path):
+    grid = cells(tmp_path)
+    first = SweepFolder.prepare(tmp_path / "sweep", select(grid, ["strategy=median", "seed=0,1"]), grid=grid)
+    with first.cells()[0].locked():
+        run_sweep(LocalGrid(), first)
+    assert [cell.summary() is not None for cell in first.cells()] == [False, True]
+    assert not first.cells()[0].failure()
+    assert len(SweepFolder.prepare(first.path, select(grid, ["clients=9999"]), grid=grid).cells()) == 3
+    with pytest.raises(HealSplitError, match="No cell is left"):
+        select(grid, ["seed=7"])
+
+
+@pytest.mark.parametrize("path", sorted(GRIDS.glob("*.toml")), ids=lambda path: path.stem)
+def test_the_shipped_grids_are_valid_in_each_profile(path):
+    for profile in tomllib.loads(path.read_text()).get("profiles", [None]):
+        found = read_grid(path, profile)
+        assert len(found) > 1
+        for cell in found:
+            check_names(cell.settings)

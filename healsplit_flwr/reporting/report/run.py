@@ -51,8 +51,8 @@ def describe_run(folder: RunFolder) -> Report:
         sections.append(Section("settings", "Settings", "Those that differ from the defaults.", table=table))
 
     lead = (
-        f"{settings.strategy} on {settings.dataset} with {settings.model}: {audit['client'].nunique()} clients, "
-        f"attack {settings.attack}, {len(metrics)} of {settings.rounds} rounds."
+        f"{settings.strategy} on {settings.dataset} with {settings.model}: "
+        f"{audit['client'].nunique()} clients, attack {settings.attack}, {len(metrics)} of {settings.rounds} rounds."
     )
     if settings.defense.observe_only:
         lead += " Observe-only: the verdicts changed nothing."

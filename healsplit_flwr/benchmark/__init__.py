@@ -1,0 +1,1 @@
+"""What `healsplit bench` measures. docs/performance.md has the method."""
