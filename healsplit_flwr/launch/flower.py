@@ -31,8 +31,9 @@ def flwr_run(
     if isinstance(target, Settings):
         orders["federation"] = _federation_config(target)
         if target.ray.address:
-            del environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
             environment["RAY_ADDRESS"] = target.ray.address
+            if not target.ray.address.startswith(("127.", "localhost:")):
+                del environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # It keeps Ray on loopback.
     else:
         trust = {"root-certificates": str(target.authority)} if target.authority else {"insecure": True}
         write_connection(home, {"address": target.superlink, **trust})

@@ -1,65 +1,22 @@
 """The real thing: `flwr run`, a SuperLink, Ray and a main server, started by the command."""
 
 import json
-import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
-import time
-import uuid
 from pathlib import Path
 
 import psutil
 import pytest
 
 from healsplit_flwr.launch.workspace import private_environment
-from healsplit_flwr.reporting.folder import RunFolder
 from tests.support.local import run_locally
 
 ROOT = Path(__file__).parents[2]
 COMMAND = Path(sys.executable).with_name("healsplit")
 SETTINGS = {"clients": 5, "rounds": 2, "samples-per-round": 192}
 FLAGS = [f"--{key}={value}" for key, value in SETTINGS.items()]
-
-
-class Launched:
-    """A command whose descendants can all be recognized by a mark in their environment."""
-
-    def __init__(self, command, folder):
-        self._mark = uuid.uuid4().hex
-        # Ray overwrites its workers' environments with their titles unless SPT_NOENV is set.
-        environment = os.environ | {"HEALSPLIT_TEST_MARK": self._mark, "SPT_NOENV": "1"}
-        self.process = subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        )
-
-    def processes(self):
-        found = psutil.process_iter(["environ", "cmdline"])
-        return [p for p in found if (p.info["environ"] or {}).get("HEALSPLIT_TEST_MARK") == self._mark]
-
-    def await_round(self, out):
-        while not RunFolder(out).lines("metrics.jsonl"):
-            assert self.process.poll() is None, self.process.stdout.read()
-            time.sleep(0.2)
-
-    def finish(self):
-        output = self.process.communicate(timeout=800)[0]
-        return self.process.returncode, output
-
-
-@pytest.fixture
-def launch(tmp_path):
-    started = []
-
-    def start(*command, folder=tmp_path):
-        started.append(Launched(list(map(str, command)), folder))
-        return started[-1]
-
-    yield start
-    for process in [process for launched in started for process in launched.processes()]:
-        process.kill()
 
 
 def test_two_runs_at_once_one_finished_and_one_interrupted(launch, tmp_path, control):

@@ -52,7 +52,8 @@ def describe_run(folder: RunFolder) -> Report:
 
     lead = (
         f"{settings.strategy} on {settings.dataset} with {settings.model}: "
-        f"{audit['client'].nunique()} clients, attack {settings.attack}, {len(metrics)} of {settings.rounds} rounds."
+        f"{audit['client'].nunique()} clients, attack {settings.attack}, "
+        f"{len(metrics)} of {settings.rounds} rounds."
     )
     if settings.defense.observe_only:
         lead += " Observe-only: the verdicts changed nothing."

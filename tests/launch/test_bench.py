@@ -1,0 +1,17 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+COMMAND = Path(sys.executable).with_name("healsplit")
+
+
+@pytest.mark.slow
+def test_the_benchmark_plays_each_case_through_flower(launch, tmp_path):
+    flags = ["--clients=5", "--rounds=1", "--samples-per-round=128", "--repeats=1", "--out=bench"]
+    code, output = launch(COMMAND, "bench", *flags).finish()
+    assert code == 0 and "plain PyTorch" in output, output
+    rounds = json.loads((tmp_path / "bench/bench.json").read_text())["rounds"]
+    healing = {name: (one["detection"] > 0, one["defense training"] > 0) for name, (one,) in rounds.items()}
+    assert healing == {"fedavg": (False, False), "healsplit": (True, False), "healsplit, dp+sp": (True, True)}
