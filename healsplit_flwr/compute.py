@@ -14,6 +14,7 @@ from healsplit_flwr.errors import HealSplitError
 T = TypeVar("T")
 R = TypeVar("R")
 _MOST_THREADS = 8
+_PLACED = "healsplit_device"
 
 
 def cores() -> int:
@@ -49,8 +50,8 @@ def place(module: nn.Module, device: str) -> nn.Module:
 
     The code around a module therefore never asks where it is.
     """
-    if device_of(module) != device:
-        module.to(device)
+    if getattr(module, _PLACED, "cpu") != device:
+        setattr(module.to(device), _PLACED, device)
         module.register_forward_pre_hook(partial(_inputs_to, device))
         module.register_forward_hook(_output_to_cpu)
         module.register_state_dict_post_hook(_state_to_cpu)

@@ -14,4 +14,6 @@ echo '{}' > "$HOME/ray_bootstrap_config.yaml"
 # On its default port, `flwr run` would reuse another project's SuperLink, with that project's environment.
 FLWR_LOCAL_SUPERLINK_HTTP_API_PORT="$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')"
 export FLWR_LOCAL_SUPERLINK_HTTP_API_PORT
-trap 'python -m simulations.stop_superlink; rm -rf "$HEALSPLIT_HOME"' EXIT
+
+# In the subshell ~ is this folder, so give absolute paths. Only what Flower and Ray put there is removed.
+trap 'python -m simulations.stop_superlink; cd "$HEALSPLIT_HOME" && rm -rf flwr ray ray_*.yaml && rmdir "$PWD"' EXIT

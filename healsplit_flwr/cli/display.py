@@ -16,6 +16,7 @@ from rich.progress import (
 from healsplit_flwr.reporting.folder import VERDICTS, RunFolder
 
 _MOST_NAMED = 12
+_MUCH_UNJUDGED = 0.05
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -94,6 +95,10 @@ def show_summary(folder: RunFolder) -> None:
                 **substitutes
             )
         )
+    if summary["rounds_discarded"]:
+        warn([f"{summary['rounds_discarded']} rounds trained nothing, because their average was unusable."])
+    if (unjudged := summary["detection"]["unjudged"] or 0) > _MUCH_UNJUDGED:
+        warn([f"{unjudged:.0%} of the samples were not judged: too few other clients hold their labels."])
     if folder.settings().defense.observe_only:
         say("Observe-only: these verdicts changed nothing.")
     say(f"Results      {folder.path}")

@@ -28,12 +28,11 @@ def sweep(
     assignments: Assignments = None,
 ) -> None:
     """Run every cell of a grid in one Flower run. The same command continues a stopped sweep."""
-    from healsplit_flwr.experiment.plan import check_names
+    from healsplit_flwr.experiment.plan import check_cells
 
     cells = read_grid(grid, profile, [parse_assignment(text) for text in assignments or ()])
     chosen = select(cells, only or ())
-    for cell in chosen:
-        check_names(cell.settings)
+    check_cells(cell.settings for cell in chosen)
     path = out or Path("runs", "-".join(filter(None, [grid.stem, profile])))
     folder = SweepFolder.prepare(path, chosen, grid=cells)
     unfinished = play(folder, chosen)

@@ -61,3 +61,6 @@ class AttackSettings(Group):
     attack_start: int = Field(default=1, ge=1)
     malicious_ratio: float = Field(default=0.2, ge=0, le=1)
     poison_ratio: float = Field(default=1.0, ge=0, le=1)
+
+    def attackers_among(self, clients: int) -> int:
+        return int(self.malicious_ratio * clients + 0.5)

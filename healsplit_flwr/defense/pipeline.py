@@ -1,5 +1,6 @@
 """One round of the defense: detect, judge, train, substitute."""
 
+import copy
 import statistics
 import time
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 from healsplit_flwr.aggregation.guard import MIN_CLIENTS
+from healsplit_flwr.compute import device_of, place
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense.detection.detector import Detection, detect
 from healsplit_flwr.defense.detection.judge import History
@@ -50,6 +52,10 @@ class Defense:
     ) -> Healing:
         """Judge each client's record. Without `substitute`, suspects are excluded instead of healed."""
         records = {name: records[name] for name in sorted(records)}
+        if not records or not all(map(len, records.values())):
+            raise ValueError("heal needs one record or more, each with one sample or more")
+        if (device := device_of(server_half)) != "cpu":
+            server_half = place(copy.deepcopy(server_half), device)
         usual = statistics.median(map(len, records.values()))
         if len(records) < MIN_CLIENTS:
             kept = Verdict("kept", f"not inspected: the defense needs {MIN_CLIENTS} clients")
@@ -65,12 +71,18 @@ class Defense:
             "seconds.detection": time.perf_counter() - started,
         }
 
+        unjudged = {
+            name: int((~finding.vouched[records[name].labels]).sum())
+            for name, finding in detection.findings.items()
+        }
+        healing.metrics["unjudged"] = sum(unjudged.values()) / sum(map(len, records.values()))
         for name, finding in detection.findings.items():
-            streak = self.history.streak.get(name, 0)
-            self.history.streak[name] = 0 if finding.reason else streak + 1
-            # A large site earns its weight over clean rounds, so that a sudden flood gains nothing.
-            earned = min(self.settings.weight_cap * 2 ** min(streak, 30), self.settings.max_size_ratio)
-            healing.allowances[name] = min(len(records[name]) / usual, 1 if finding.reason else earned)
+            # A large site's weight at most doubles each round, and samples that nobody can judge add none.
+            earned = max(self.settings.weight_cap, 2 * self.history.trust.get(name, 0))
+            judged = (len(records[name]) - unjudged[name]) / usual
+            most = 1 if finding.reason else max(1, min(earned, judged, self.settings.max_size_ratio))
+            healing.allowances[name] = min(len(records[name]) / usual, most)
+            self.history.trust[name] = 0 if finding.reason else healing.allowances[name]
             flagged = tuple(finding.rows[finding.flagged].sort().values.tolist())
             healing.verdicts[name] = (
                 Verdict("excluded", finding.reason, flagged) if finding.reason else Verdict("kept")
@@ -133,7 +145,8 @@ def _gather_lessons(detection: Detection, records: Mapping[str, Record], seed: i
     quota = max(1, min(_MOST_LESSONS, _MOST_LESSON_VALUES // width) // len(records))
     parts = []
     for number, (name, finding) in enumerate(detection.findings.items()):
-        chosen = (finding.flagged == bool(finding.reason)).nonzero()[:quota, 0]
+        vouched = finding.vouched[records[name].labels[finding.rows]]
+        chosen = (finding.flagged if finding.reason else vouched & ~finding.flagged).nonzero()[:quota, 0]
         taken = records[name].take(finding.rows[chosen])
         poisoned, client = (
             torch.full_like(taken.labels, v) for v in (bool(finding.reason), number % CLIENT_SLOTS)

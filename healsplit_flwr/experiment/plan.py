@@ -1,7 +1,8 @@
 """Everything that can be checked before a process starts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import torch
@@ -60,6 +61,23 @@ def check_names(settings: Settings) -> None:
         raise unknown_name("model", settings.model, MODELS)
 
 
+def check_cells(cells: Iterable[Settings]) -> None:
+    """Check a sweep's names, attacks and data, and fetch and decode each data set once."""
+    loaded: dict[tuple[str, str, int, int], Dataset] = {}
+    for settings in cells:
+        check_names(settings)
+        if (
+            key := (settings.dataset, settings.data_dir, settings.image_size, settings.channels)
+        ) not in loaded:
+            loaded[key] = load_dataset(settings.for_clients(), progress=True)
+        build_attacks(settings, loaded[key].task)
+    for (one, first), (other, second) in combinations(loaded.items(), 2):
+        if {one[0], other[0]} == {"mnist", "fashion-mnist"} and np.array_equal(first.labels, second.labels):
+            raise HealSplitError(
+                "mnist and fashion-mnist would read the same files. Use MNIST/raw and FashionMNIST/raw."
+            )
+
+
 def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     check_names(settings)
     shared = settings.for_clients()
@@ -78,7 +96,7 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
             f"{len(empty)} of the clients got no samples and take no part: {', '.join(empty[:10])}."
         )
 
-    count = int(settings.malicious_ratio * len(shards) + 0.5) if attacks else 0
+    count = settings.attackers_among(len(shards)) if attacks else 0
     if attacks and not count and settings.malicious_ratio:
         warnings.append(f"{settings.malicious_ratio:.0%} of {len(shards)} clients rounds to no attacker.")
     drawn = torch.randperm(len(shards), generator=generator(settings.seed, "attackers"))[:count]

@@ -25,6 +25,11 @@ from healsplit_flwr.types import Weights
 
 _REGISTRATION_SECONDS = 300
 _GRADIENT_SAMPLES = 256
+_CLIENTS_OWN_FAULTS = (
+    ErrorCode.CLIENT_APP_RAISED_EXCEPTION,
+    ErrorCode.MESSAGE_UNAVAILABLE,  # This and the next: it missed the deadline.
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
+)
 
 
 class WorkerDied(HealSplitError):
@@ -64,11 +69,13 @@ class Simulation:
             messages.attach(message.content, role)
 
         replies = list(grid.send_and_receive(orders, timeout=settings.round_timeout))
+        for message in orders:
+            del message.content["role"]  # The strategy still holds these messages.
         senders = {
             message.metadata.message_id: order.client for message, order in zip(orders, read, strict=True)
         }
         for reply in replies:
-            if reply.has_error() and reply.error.code != ErrorCode.CLIENT_APP_RAISED_EXCEPTION:
+            if reply.has_error() and reply.error.code not in _CLIENTS_OWN_FAULTS:
                 raise WorkerDied(
                     f"A simulation worker died or could not start: {str(reply.error.reason)[-500:]}"
                 )

@@ -11,6 +11,8 @@ from torch import nn
 from healsplit_flwr.types import Task
 
 Pair = tuple[nn.Module, nn.Module]
+FROZEN = "healsplit_frozen"
+"""True on a layer that its author put in eval mode inside a training half. It stays so."""
 
 
 @dataclass(frozen=True)

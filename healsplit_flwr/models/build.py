@@ -87,6 +87,10 @@ def _check_parameters(client: nn.Module, server: nn.Module, model: str) -> None:
     for name, half in (("client", client), ("server", server)):
         if not list(half.parameters()):
             raise HealSplitError(f"The {name} half of {model} has no parameters. Move a layer into it.")
+        if not any(parameter.requires_grad for parameter in half.parameters()):
+            raise HealSplitError(
+                f"The {name} half of {model} is all frozen. Let at least one of its layers train."
+            )
         for key, value in half.state_dict().items():
             if nn.parameter.is_lazy(value):
                 raise HealSplitError(

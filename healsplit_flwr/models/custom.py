@@ -5,7 +5,7 @@ import inspect
 from torch import Tensor, nn
 
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.models.base import Pair
+from healsplit_flwr.models.base import FROZEN, Pair
 from healsplit_flwr.plugins import load_reference
 from healsplit_flwr.types import Task
 
@@ -32,6 +32,8 @@ def build_custom(reference: str, task: Task) -> Pair:
         raise HealSplitError(f"The model {reference} returned ({kinds}). {_CONTRACT}")
     for half in halves:
         half.register_forward_pre_hook(_copy_input)
+        for layer in half.modules():
+            setattr(layer, FROZEN, half.training and not layer.training)
     return halves[0], halves[1]
 
 

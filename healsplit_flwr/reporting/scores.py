@@ -97,7 +97,10 @@ def summarize(metrics: Sequence[Line], audit: Sequence[Line], *, inspects_sample
 
     scores = ("accuracy", "balanced_accuracy", "majority_rate", "validation_accuracy", "attack_success_rate")
     summary = {"rounds": last["round"], **{key: last[key] for key in scores if key in last}}
+    summary["rounds_discarded"] = sum("model_discarded" in line for line in metrics)
     summary |= detection(audit, inspects_samples=inspects_samples)
+    unjudged = [line["unjudged"] for line in metrics if "unjudged" in line]
+    summary["detection"]["unjudged"] = ratio(sum(unjudged), len(unjudged))
     suspected: dict[str, int] = {}
     for line in audit:
         if line["outcome"] != "kept":

@@ -12,7 +12,7 @@ from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from healsplit_flwr.aggregation.layout import Layout
+from healsplit_flwr.aggregation.layout import Layout, find_defect
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.seeds import derive_seed, seeded
 from healsplit_flwr.strategy.base import SplitStrategy
@@ -92,11 +92,12 @@ class PluginStrategy(SplitStrategy):
             self.report.verdicts[name] = (
                 Verdict("kept") if name in used else Verdict("excluded", "the plug-in left it out")
             )
-        self._idle_rounds = self._idle_rounds + 1 if all(weights[key] is start[key] for key in start) else 0
+        idle = all(weights[key] is start[key] for key in start) or find_defect(weights, start)
+        self._idle_rounds = self._idle_rounds + 1 if idle else 0
         if self._idle_rounds >= min(MOST_IDLE_ROUNDS, self.federation.settings.rounds):
             raise HealSplitError(
-                f"{self.federation.settings.strategy} returned no model for {self._idle_rounds} rounds "
-                "in a row, so nothing is being trained. Check its preconditions."
+                f"{self.federation.settings.strategy} returned no model, or a broken one, for "
+                f"{self._idle_rounds} rounds in a row, so nothing is being trained. Check its preconditions."
             )
         return weights
 

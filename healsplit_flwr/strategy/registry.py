@@ -39,7 +39,7 @@ def choose_strategy(
         build()
         return partial(PluginStrategy, build=build)
     if name in RULES:
-        assumed = round(settings.malicious_ratio * participants)
+        assumed = settings.attackers_among(participants)
         rule = build_rule(name, options, clients=participants, attackers=assumed)
         if rule.needs_reference and not settings.root_samples:
             raise HealSplitError(f"{name} trains on samples of the server's own. Set root-samples above 0.")

@@ -14,6 +14,7 @@ from healsplit_flwr.seeds import derive_seed
 from healsplit_flwr.training.learner import Replica
 from healsplit_flwr.training.loop import replay
 from healsplit_flwr.training.variance import gradient_variance
+from healsplit_flwr.training.vetting import failing_sites
 from healsplit_flwr.types import Readable, Record, Weights
 
 
@@ -40,9 +41,15 @@ def heal_replicas(
 
     rebuilt = dict(zip(healing.records, in_parallel(rebuild, healing.records), strict=True))
     contributions, rejected = {}, dict[str, str]()
+    trusted = {name: healing.allowances[name] for name, v in healing.verdicts.items() if v.outcome == "kept"}
+    failing = failing_sites(server_half, trusted, records, replicas, seed=seed) if healing.detection else []
     for name, verdict in healing.verdicts.items():
         allowance = healing.allowances[name]
-        if verdict.outcome == "kept":
+        if name in failing:
+            contributions[name] = Contribution(replicas[name], 1, work=allowance)
+            reason = "it weighs as a median client: its replica does badly on the others' samples"
+            healing.verdicts[name] = replace(verdict, reason=reason)
+        elif name in trusted:
             contributions[name] = Contribution(
                 replicas[name], allowance, work=allowance, reach=max(1, allowance)
             )

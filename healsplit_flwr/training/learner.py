@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from healsplit_flwr.compute import find_device, place
 from healsplit_flwr.config import TrainingSettings
+from healsplit_flwr.models.base import FROZEN
 from healsplit_flwr.seeds import seeded
 from healsplit_flwr.types import Weights
 
@@ -23,6 +24,7 @@ class Learner:
         self.steps = 0
         self._seed = seed
         self._draws_randomly = True
+        self._frozen = [layer for layer in module.modules() if getattr(layer, FROZEN, False)]
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self._proximal_mu = proximal_mu
         self._anchors = [parameter.detach().clone() for parameter in self._parameters] if proximal_mu else []
@@ -35,6 +37,8 @@ class Learner:
     def forward(self, batch: Tensor) -> Tensor:
         # One sample has no batch statistics, so it is normalized with the running ones.
         self.module.train(len(batch) > 1)
+        for layer in self._frozen:
+            layer.training = False
         if not self._draws_randomly:
             return self._run(batch)
         # Dropout draws from a stream that all threads share. Halves without it need not queue for that.

@@ -26,11 +26,11 @@ def test_healsplit_learns_under_an_attack_that_wrecks_fedavg(control, tmp_path):
         run_locally(control, tmp_path / name, settings | {"strategy": name}).summary()
         for name in ("healsplit", "healsplit-drop", "oracle", "fedavg")
     )
-    assert plain["accuracy"] < 0.7 and plain["detection"] == {"precision": None, "recall": None}
+    assert plain["accuracy"] < 0.7 and set(plain["detection"].values()) == {None}
     for summary in (healed, dropped, oracle):
         assert summary["accuracy"] > 0.9
         assert (summary["clients"]["attackers_caught"], summary["clients"]["honest_suspected"]) == (1, 0)
-    assert min(healed["detection"].values()) > 0.95
+    assert min(healed["detection"]["precision"], healed["detection"]["recall"]) > 0.95
     assert healed["substitutes"]["generated"] >= healed["substitutes"]["trained_on"] > 1000
     assert dropped["substitutes"]["generated"] == 0
 

@@ -1,9 +1,11 @@
 import pytest
 import torch
 
+from healsplit_flwr.config import TrainingSettings
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import build_halves
+from healsplit_flwr.training.learner import Replica
 
 CLIENT = "nn.Sequential(nn.Flatten(), nn.LazyLinear(8))"
 
@@ -40,7 +42,9 @@ def test_an_in_place_server_half_leaves_the_smashed_data_alone(own_model, task):
 def test_a_layer_frozen_in_eval_mode_stays_so(own_model, task):
     server = "nn.Sequential(nn.BatchNorm1d(8).eval(), nn.Linear(8, 3))"
     halves = build_halves(own_model(f"def halves(): return {CLIENT}, {server}"), task, seed=0)
+    Replica(halves.server, TrainingSettings(), seed=0).train_on(torch.ones(4, 8), torch.zeros(4).long())
     assert [layer.training for layer in halves.server] == [False, True]
+    assert not halves.server[0].running_mean.any()
 
 
 @pytest.mark.parametrize(
@@ -52,6 +56,7 @@ def test_a_layer_frozen_in_eval_mode_stays_so(own_model, task):
         ),
         ("nn.Conv2d(1, 8, 3), nn.Linear(8, 3)", r"client half .* does not fit images of shape \(3, 28, 28\)"),
         (f"{CLIENT}, nn.Linear(8, 10)", r"shape \(10,\) per sample, but the data has 3 classes"),
+        (f"{CLIENT}, nn.Linear(8, 3).requires_grad_(False)", "server half .* is all frozen"),
         (f"{CLIENT}, nn.GRU(8, 3)", "server half .* returns a tuple"),
         ("nn.Flatten(0), nn.LazyLinear(3)", "one row per sample"),
         ("nn.Flatten(), nn.LazyLinear(3)", "client half .* has no parameters"),

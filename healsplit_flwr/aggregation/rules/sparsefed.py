@@ -6,7 +6,7 @@ import numpy as np
 
 from healsplit_flwr.aggregation.rules.base import Aggregate, Rule, State, Updates
 from healsplit_flwr.aggregation.rules.options import require_count, require_fraction, require_positive
-from healsplit_flwr.aggregation.rules.vectors import lowest, norms, weighted_sum
+from healsplit_flwr.aggregation.rules.vectors import inverse, lowest, norms, weighted_sum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,17 +14,20 @@ class SparseFed(Rule):
     summary = "Clips updates, applies the largest coordinates of their mean and carries over the rest"
 
     top_k: int = 30_000
-    clip_norm: float = 60.0
+    clip_norm: float | None = None
+    """By default the round's median norm: no fixed one suits every model and round size."""
     momentum: float = 0.0
 
     def __post_init__(self) -> None:
         require_count("top-k", self.top_k)
-        require_positive("clip-norm", self.clip_norm)
+        if self.clip_norm is not None:
+            require_positive("clip-norm", self.clip_norm)
         require_fraction("momentum", self.momentum)
 
     def combine(self, updates: Updates, state: State, seed: int) -> Aggregate:
         lengths = norms(updates.vectors)
-        scales = self.clip_norm / np.maximum(lengths, self.clip_norm)
+        bound = self.clip_norm or np.median(lengths)
+        scales = np.minimum(1, bound * inverse(lengths))
         mean = weighted_sum(updates.vectors, scales / len(updates)).astype(updates.vectors.dtype)
         velocity = self.momentum * state.get("velocity", 0) + mean
         residual = state.get("residual", 0) + velocity
@@ -35,5 +38,5 @@ class SparseFed(Rule):
             delta,
             updates.shares(np.ones(len(updates))),
             {"velocity": velocity, "residual": residual},
-            {"clipped_share": float(np.mean(lengths > self.clip_norm))},
+            {"clipped_share": float(np.mean(lengths > bound))},
         )

@@ -30,6 +30,8 @@ class Finding:
     rows: Tensor
     tas: Tensor
     flagged: Tensor
+    vouched: Tensor
+    """(classes,): the labels under which enough other clients hold samples to judge this one's."""
     reason: str
     """Empty unless the client is a suspect."""
 
@@ -93,7 +95,7 @@ def detect(
     drawn = [names[row] for row in torch.randperm(len(names), generator=generator(seed)).tolist()]
     # Last round's suspects and tiny clients testify only if the panel cannot be filled without them.
     typical_size = float(median(torch.tensor([float(len(record)) for record in records.values()])))
-    drawn.sort(key=lambda name: (history.streak.get(name) == 0, len(records[name]) < typical_size / 2))
+    drawn.sort(key=lambda name: (history.trust.get(name) == 0, len(records[name]) < typical_size / 2))
     witnesses = drawn[: settings.witnesses]
     quota = max(1, settings.pool_size // len(witnesses))
     panel = {name: records[name].take(shuffled[name][:quota]) for name in witnesses}
@@ -111,13 +113,14 @@ def detect(
     findings = {}
     for name in names:
         record, rows, tas = records[name], probes[name], scores[name].tas
+        vouched = torch.bincount(labels[name][~scores[name].judged], minlength=classes) == 0
         reasons = [suspects[name].reason] if name in suspects else []
         if outsized := int(extreme[name].sum()):
             reasons.append(
                 f"{outsized} of its samples are over {settings.extreme_norm:g} times the usual size"
             )
         if not reasons:
-            findings[name] = Finding(rows, tas, tas < threshold, "")
+            findings[name] = Finding(rows, tas, tas < threshold, vouched, "")
             continue
         rows = shuffled[name]
         flagged, rest = extreme[name][rows], torch.ones(len(rows) - len(tas))
@@ -128,7 +131,7 @@ def detect(
             for block in rest.nonzero()[:, 0].split(_SEARCH_BLOCK) if rest.any() else ():
                 rest[block] = graph.score(name, record.take(rows[len(tas) + block])).tas
             flagged |= torch.cat([tas, rest]) < threshold
-        findings[name] = Finding(rows, torch.cat([tas, rest]), flagged, "; ".join(reasons))
+        findings[name] = Finding(rows, torch.cat([tas, rest]), flagged, vouched, "; ".join(reasons))
     return Detection(findings, threshold)
 
 

@@ -32,14 +32,14 @@ class History:
         self.rounds = 0
         self.excess: dict[str, float] = {}
         """A moving average of the share of its samples that looked poisoned."""
-        self.streak: dict[str, int] = {}
-        """Its latest rounds in a row without suspicion."""
+        self.trust: dict[str, float] = {}
+        """How many median clients it counted for in its latest round; 0 if it was a suspect."""
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rounds": self.rounds, "excess": dict(self.excess), "streak": dict(self.streak)}
+        return {"rounds": self.rounds, "excess": dict(self.excess), "trust": dict(self.trust)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.rounds, self.excess, self.streak = state["rounds"], dict(state["excess"]), dict(state["streak"])
+        self.rounds, self.excess, self.trust = state["rounds"], dict(state["excess"]), dict(state["trust"])
 
 
 def judge(

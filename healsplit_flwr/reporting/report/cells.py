@@ -10,7 +10,7 @@ from healsplit_flwr.config.sources import flatten
 from healsplit_flwr.reporting.folder import METRICS, RunFolder
 
 _OF_THE_STRATEGY = ("strategy-options.", "defense.", "aggregation")
-_NO_DIFFERENCE = ("out", "ray.", "limits.", "evaluation-interval", "defense.measure-variance", "data-dir")
+_NO_DIFFERENCE = ("out", "ray.", "limits.", "evaluation-interval", "defense.measure-variance")
 _NAMED_APART = ("strategy", "attack", "seed")
 
 
@@ -25,10 +25,12 @@ def read_cells(folders: Sequence[RunFolder]) -> tuple[pd.DataFrame, dict[str, An
         for f in folders
     ]
     keys = dict.fromkeys(key for values in chosen for key in values if key not in _NAMED_APART)
-    usual = {key: _commonest(values.get(key) for values in chosen) for key in keys}
+    usual = {key: _commonest(v[key] for v in chosen) for key in keys if all(key in v for v in chosen)}
+    if len({(v["dataset"], v["data-dir"]) for v in chosen}) == len({v["dataset"] for v in chosen}):
+        del keys["data-dir"]  # The data set's name says as much.
     rows = []
     for folder, values in zip(folders, chosen, strict=True):
-        odd = [key for key in keys if key in values and values[key] != usual[key]]
+        odd = [key for key in keys if key in values and values[key] != usual.get(key)]
         strategy = [f"{key.partition('.')[2] or key}={values[key]}" for key in odd if _of_strategy(key)]
         setting = [
             f"{key.removeprefix('attack-options.')}={values[key]}" for key in odd if not _of_strategy(key)
@@ -45,7 +47,7 @@ def read_cells(folders: Sequence[RunFolder]) -> tuple[pd.DataFrame, dict[str, An
         }
         rounds = pd.json_normalize(folder.lines(METRICS))
         rows.append(row | rounds.filter(like="variance.").mean().to_dict())
-    return pd.DataFrame(rows), {key: value for key, value in usual.items() if value is not None}
+    return pd.DataFrame(rows), usual
 
 
 def _of_strategy(key: str) -> bool:

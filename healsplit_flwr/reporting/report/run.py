@@ -55,6 +55,8 @@ def describe_run(folder: RunFolder) -> Report:
         f"{audit['client'].nunique()} clients, attack {settings.attack}, "
         f"{len(metrics)} of {settings.rounds} rounds."
     )
+    if summary["rounds_discarded"]:
+        lead += f" {summary['rounds_discarded']} of them trained nothing, because their average was unusable."
     if settings.defense.observe_only:
         lead += " Observe-only: the verdicts changed nothing."
     return Report(f"Run {folder.path.name}", lead, _facts(summary), sections, {"rounds": rounds})
@@ -71,6 +73,7 @@ def _facts(summary: Line) -> dict[str, str]:
         "Honest suspected": summary["clients"]["honest_suspected"],
         "Precision": summary["detection"]["precision"],
         "Recall": summary["detection"]["recall"],
+        "Not judged": summary["detection"]["unjudged"] or None,
         "Substitutes accepted": ratio(substitutes["accepted"], substitutes["generated"]),
     }
     return {name: f"{value:.1%}" for name, value in shares.items() if value is not None}

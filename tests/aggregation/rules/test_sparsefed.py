@@ -25,7 +25,7 @@ def test_momentum_and_residual_build_up_until_a_coordinate_is_applied(make_updat
 
 @pytest.mark.parametrize("top_k", [1, 7, 40])
 def test_without_momentum_everything_is_applied_or_carried_over(random_updates, top_k):
-    rule, state, applied, total = SparseFed(top_k=top_k), {}, 0, 0
+    rule, state, applied, total = SparseFed(top_k=top_k, clip_norm=1e9), {}, 0, 0
     for seed in range(6):
         updates = random_updates(seed)
         result = rule(updates, state, 0)
@@ -37,3 +37,7 @@ def test_without_momentum_everything_is_applied_or_carried_over(random_updates, 
 def test_is_the_plain_mean_when_neither_limit_binds(random_updates):
     updates = random_updates(0)
     assert_allclose(SparseFed(clip_norm=1e9)(updates, {}, 0).delta, updates.vectors.mean(axis=0))
+
+
+def test_clips_to_the_median_norm_by_default(make_updates):
+    assert_allclose(SparseFed()(make_updates([[1, 0], [2, 0], [0, 90]]), {}, 0).delta, [1, 2 / 3])
