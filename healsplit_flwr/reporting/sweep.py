@@ -92,7 +92,7 @@ class SweepFolder:
     def prepare(cls, path: Path, cells: Sequence[Cell], *, grid: Sequence[Cell] = ()) -> "SweepFolder":
         """Create the sweep, or add `cells` to it. Its other cells stay listed if they are in `grid`."""
         sweep = cls.open(path) if (path / "sweep.json").exists() else cls(fresh_path(str(path)), [])
-        listed = {*sweep.names, *(cell.name for cell in cells)}
+        listed = {cell.name for cell in cells} | {found.name for found in sweep.path.glob("cells/*")}
         sweep = cls(sweep.path, [cell.name for cell in grid or cells if cell.name in listed])
         RunFolder(sweep.path).write_json("sweep.json", {"format": FORMAT, "cells": sweep.names})
         with RunFolder(sweep.path).locked(wait=600):
