@@ -147,9 +147,9 @@ def test_one_run_at_a_time_a_killed_command_and_the_deadline(hospitals):
     assert status == 1 and "Another run is using this deployment" in output
 
     (command,) = coordinator.processes("healsplit", "run")
-    (server_app,) = coordinator.processes("flwr-serverapp")
+    assert coordinator.processes("flwr-serverapp")
     command.kill()
-    server_app.wait(PATIENCE)
+    wait_for(lambda: not coordinator.processes("flwr-serverapp"), "the run to end")
     drill.release("bern")
 
     drill = Drill(hospitals, "runs/late", f"{flags} --set round-timeout=180", pausing=["bern"])
