@@ -37,6 +37,8 @@ class Supply:
     gan: Gan
     validator: Validator
     subspace: Subspace
+    clean: Record
+    anchoring: float
 
     @torch.no_grad()
     def draw(self, labels: Tensor, rng: torch.Generator) -> tuple[Record, int]:
@@ -44,7 +46,7 @@ class Supply:
         smashed, kept, generated = [], [], 0
         for missing in labels.split(_BLOCK):
             for _ in range(ATTEMPTS):
-                candidates = self.subspace.decode(self.gan.sample(missing, rng), missing)
+                candidates = self._generate(missing, rng)
                 accepted = self.validator.accepts(candidates, missing)
                 smashed.append(candidates[accepted])
                 kept.append(missing[accepted])
@@ -52,6 +54,13 @@ class Supply:
                 if not len(missing):
                     break
         return Record(torch.cat(smashed), torch.cat(kept)), generated
+
+    def _generate(self, labels: Tensor, rng: torch.Generator) -> Tensor:
+        """Mix the GAN's residual with a clean sample's, in proportions that keep the class's variance."""
+        rows = torch.multinomial((self.clean.labels == labels[:, None]).float(), 1, generator=rng)[:, 0]
+        anchors = self.clean.smashed[rows] - self.subspace.means[labels].view(-1, *self.subspace.shape)
+        codes = (1 - self.anchoring**2) ** 0.5 * self.gan.sample(labels, rng)
+        return self.subspace.decode(codes, labels) + self.anchoring * anchors
 
 
 class Substituter:
@@ -90,7 +99,7 @@ class Substituter:
                 gan.fit(subspace.encode(clean), clean.labels, steps=self._settings.gan_steps, rng=rng)
                 validator.fit(lessons, server_half, rng=rng)
             self._facts |= {"round": now, "frame": subspace.frame, "approval": approval()}
-        return Supply(gan, validator, subspace), due
+        return Supply(gan, validator, subspace, clean, self._settings.anchoring), due
 
     def state_dict(self) -> dict[str, Any]:
         return {"facts": self._facts, "networks": [network.state_dict() for network in self._networks or ()]}

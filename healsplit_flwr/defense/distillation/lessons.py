@@ -27,6 +27,13 @@ class Lessons:
     def clean(self) -> Record:
         return Record(self.smashed, self.labels).take(self.poisoned == 0)
 
+    def balanced_chances(self, classes: int) -> Tensor:
+        """Weights that draw clean samples evenly by class, or the student would doubt the rare ones."""
+        clean = self.poisoned == 0
+        counts = torch.bincount(self.labels[clean], minlength=classes).clamp_min(1)
+        chances = clean / counts[self.labels]
+        return chances * (clean.sum() / chances.sum()) + self.poisoned
+
     @staticmethod
     def joined(parts: list["Lessons"]) -> "Lessons":
         return Lessons(

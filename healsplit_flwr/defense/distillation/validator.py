@@ -77,7 +77,9 @@ class Validator(nn.Module):
 
         weights = TeacherWeights(*self.teacher_weights.tolist())
         optimizer = torch.optim.Adam(self.parameters(), lr=_LEARNING_RATE, fused=True)
-        for rows in torch.randint(len(lessons), (settings.distill_steps, _BATCH), generator=rng):
+        chances = lessons.balanced_chances(self._classes)
+        drawn = torch.multinomial(chances, settings.distill_steps * _BATCH, replacement=True, generator=rng)
+        for rows in drawn.view(-1, _BATCH):
             batch = lessons.take(rows)
             vanilla, student = (
                 network(inputs[rows], batch.labels) for network in (self.vanilla, self.student)
