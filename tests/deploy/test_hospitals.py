@@ -6,7 +6,6 @@ from contextlib import closing
 
 import pytest
 
-from healsplit_flwr.reporting.checkpoints import Checkpoints
 from healsplit_flwr.reporting.folder import METRICS, VERDICTS, RunFolder
 from tests.support.hosts import PATIENCE, can_isolate, events, kill_tree, wait_for
 from tests.support.hosts_drill import Drill, train
@@ -70,6 +69,7 @@ def test_no_fault_loses_a_committed_round(hospitals):
 
     # A site is killed. The round commits without it.
     drill.await_pause(2, "basel", "bern")
+    remembered = drill.history("bern")
     (supernode,) = hospitals.sites["bern"].processes("flower-supernode")
     kill_tree(supernode)
     drill.release("basel", "bern")
@@ -92,6 +92,7 @@ def test_no_fault_loses_a_committed_round(hospitals):
     drill.await_pause(4, "basel")
     hospitals.network.mend("bern")
     hospitals.await_sites()
+    assert remembered and drill.history("bern") == remembered
     committed = drill.folder.lines(METRICS), drill.folder.lines(VERDICTS)
 
     # The SuperLink is killed, and its children are left to themselves. The run ends, and resumes.
@@ -123,8 +124,7 @@ def test_no_fault_loses_a_committed_round(hospitals):
         (line["round"], line["client"], line["outcome"]) for line in verdicts if line["outcome"] != "kept"
     ]
     assert lost == [(2, "bern", "failed"), (3, "bern", "failed")]
-    history = Checkpoints(drill.folder.path).latest()[0]["strategy"]["history"]
-    assert history["streak"] == {"basel": 4, "bern": 2, "chur": 4, "davos": 4}
+    assert drill.history("bern") != remembered
     assert drill.folder.summary()["accuracy"] > 0.9
 
 

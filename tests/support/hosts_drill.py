@@ -48,5 +48,10 @@ class Drill:
         assert not damaged
         return state["round"] if state else 0
 
+    def history(self, name):
+        """What the defense remembers of a site, as of the last checkpoint."""
+        history = Checkpoints(self.folder.path).latest()[0]["strategy"]["history"]
+        return {key: table[name] for key, table in history.items() if isinstance(table, dict)}
+
     def _mark(self, name):
         return self.hospitals.sites[name].home / "paused"
