@@ -38,6 +38,7 @@ def read_cells(folders: Sequence[RunFolder]) -> tuple[pd.DataFrame, dict[str, An
         row = {
             "strategy": ", ".join([values["strategy"], *strategy]),
             "setting": ", ".join([values["attack"], *setting]),
+            "dataset": values["dataset"],
             "seed": values["seed"],
             "cell": folder.path.name,
         }

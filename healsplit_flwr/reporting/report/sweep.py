@@ -33,13 +33,14 @@ def describe_sweep(sweep: SweepFolder) -> Report:
     groups = (100 * cells["accuracy"].astype(float)).groupby([cells["setting"], cells["strategy"]])
     order = {"index": cells["setting"].unique(), "columns": cells["strategy"].unique()}
     means, texts = (table.unstack().reindex(**order) for table in (groups.mean(), groups.apply(_spread)))
+    best = means.max(axis=1).groupby(cells.groupby("setting")["dataset"].first()).transform("max")
 
     sections = [
         Section(
             "heat-map",
             "Strategies by attack",
-            "Mean test accuracy in percent. The color is the gap to the best strategy of the row.",
-            partial(_heat_map, means),
+            "Mean test accuracy in percent. The color is the gap to the best result on the same data set.",
+            partial(_heat_map, means, best),
             wide=True,
         ),
         Section(
@@ -99,10 +100,10 @@ def _detection(cells: pd.DataFrame) -> pd.DataFrame:
     return table.fillna("").loc[list(cells["setting"].unique())].reset_index()
 
 
-def _heat_map(means: pd.DataFrame, figure: Figure) -> None:
+def _heat_map(means: pd.DataFrame, best: pd.Series, figure: Figure) -> None:
     margin = 0.07 * min(70, max(map(len, means.index)))
     figure.set_size_inches(margin + 1.3 + 0.55 * means.shape[1], 1.9 + 0.26 * len(means))
-    axes, gaps = figure.subplots(), means.rsub(means.max(axis=1), axis=0).to_numpy(float)
+    axes, gaps = figure.subplots(), means.rsub(best, axis=0).to_numpy(float)
     image = axes.imshow(gaps, cmap="OrRd", vmin=0, vmax=_WIDEST_GAP, aspect="auto", interpolation="none")
     for (row, column), value in np.ndenumerate(means.to_numpy(float)):
         if not np.isnan(value):
