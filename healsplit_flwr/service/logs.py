@@ -16,7 +16,9 @@ class JsonLines(logging.Formatter):
 
 
 def log_as_json() -> None:
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's core would add lines in a format of its own.
+    # gRPC's core would add lines in a format of its own. Importing Flower sets "error" for all its children.
+    if os.environ.get("GRPC_VERBOSITY", "error") == "error":
+        os.environ["GRPC_VERBOSITY"] = "NONE"
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.INFO, handlers=[handler])

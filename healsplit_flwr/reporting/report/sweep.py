@@ -53,7 +53,7 @@ def describe_sweep(sweep: SweepFolder) -> Report:
             "accuracy",
             "Accuracy",
             "In percent: the mean, the sample standard deviation over seeds and, in brackets, their number.",
-            table=texts.fillna("").reset_index(),
+            table=texts.astype(object).fillna("").reset_index(),
         ),
         Section("detection", "Detection", "Means over seeds, in percent.", table=_detection(cells)),
     ]
@@ -97,7 +97,7 @@ def _detection(cells: pd.DataFrame) -> pd.DataFrame:
     table = (100 * groups[columns].mean()).rename(columns=_DETECTION).map("{:.1f}".format, na_action="ignore")
     for column in cells.filter(like="variance."):
         table[column.replace(".", " ")] = groups[column].mean().map("{:.3g}".format, na_action="ignore")
-    return table.fillna("").loc[list(cells["setting"].unique())].reset_index()
+    return table.astype(object).fillna("").loc[list(cells["setting"].unique())].reset_index()
 
 
 def _heat_map(means: pd.DataFrame, best: pd.Series, figure: Figure) -> None:
