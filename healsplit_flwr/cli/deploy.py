@@ -10,7 +10,7 @@ from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.deploy import bundles
 from healsplit_flwr.deploy.addresses import Address
 
-app = typer.Typer(help="Prepare a deployment across hosts.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Prepare a deployment across hosts.", no_args_is_help=True)
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder of all bundles.")]
 Coordinator = Annotated[Path, typer.Argument(metavar="coordinator.toml")]

@@ -59,4 +59,4 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
 def _option(name: str, text: str) -> Any:
     default = Settings.model_fields[name].default
-    return typer.Option(metavar="VALUE", help=text if default == "" else f"{text} [default: {default}]")
+    return typer.Option(metavar="VALUE", help=text, show_default=str(default) or False)
