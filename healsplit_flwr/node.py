@@ -1,10 +1,11 @@
-"""A client's work for one message. It keeps nothing between messages."""
+"""A client's work for one message. Its result depends on no earlier one."""
 
 import os
 import socket
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,9 @@ from healsplit_flwr.attacks.campaign import Campaign
 from healsplit_flwr.attacks.registry import build_attacks
 from healsplit_flwr.compute import find_device, place
 from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings, TrainingSettings
-from healsplit_flwr.config.groups import OddSite
+from healsplit_flwr.config.groups import DataSettings, OddSite
 from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
-from healsplit_flwr.data import Subset, load_dataset, partition
+from healsplit_flwr.data import Dataset, Subset, load_dataset, partition
 from healsplit_flwr.data.partitions import round_cap
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
@@ -118,7 +119,7 @@ def _prepare(content: RecordDict, site_file: str | None) -> _Client:
     dataset = load_dataset(settings)
     if dataset.task != order.task:
         raise HealSplitError(f"This site reads its data as {dataset.task}, but the run needs {order.task}.")
-    shards = partition(dataset, settings).clients
+    shards = _shards(dataset, settings.only(DataSettings))
     if not len(shards[role.shard]):
         raise HealSplitError("This client has no training samples.")
     halves = build_halves(settings, order.task, settings.seed)
@@ -137,6 +138,12 @@ def _prepare(content: RecordDict, site_file: str | None) -> _Client:
         ),
         simulated=not site_file,
     )
+
+
+@lru_cache(maxsize=1)
+def _shards(dataset: Dataset, settings: DataSettings) -> list[np.ndarray]:
+    """A Ray worker plays many clients of one run, and deals the samples once."""
+    return partition(dataset, settings).clients
 
 
 def _local_settings(order: Order, site: SiteFile) -> ClientSettings:

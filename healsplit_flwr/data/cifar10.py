@@ -37,6 +37,8 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
             download(settings.dataset, [mirror], {published.filename: published.tgz_md5}, progress)
     if files := _find(root):
         return packed_catalog(files, _CLASSES, lambda: _unpack(files))
+    if (root / "cifar10").is_dir():  # One data-dir can then serve a grid of several data sets.
+        return read_class_folders(root / "cifar10")
     if any(path.is_dir() and path.name.lower() in (*SPLIT_NAMES, *_CLASSES) for path in visible(root)):
         return read_class_folders(root)
     raise HealSplitError(f"{root} holds no complete CIFAR-10. Set data-dir to {_EXPECTED}.")
