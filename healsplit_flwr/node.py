@@ -1,10 +1,11 @@
 """A client's work for one message. Its result depends on no earlier one."""
 
+import copy
 import os
 import socket
 import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from healsplit_flwr.attacks.campaign import Campaign
 from healsplit_flwr.attacks.registry import build_attacks
 from healsplit_flwr.compute import find_device, place
 from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings, TrainingSettings
-from healsplit_flwr.config.groups import DataSettings, OddSite
+from healsplit_flwr.config.groups import DataSettings, ModelSettings, OddSite
 from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
 from healsplit_flwr.data import Dataset, Subset, load_dataset, partition
 from healsplit_flwr.data.partitions import round_cap
@@ -122,7 +123,10 @@ def _prepare(content: RecordDict, site_file: str | None) -> _Client:
     shards = _shards(dataset, settings.only(DataSettings))
     if not len(shards[role.shard]):
         raise HealSplitError("This client has no training samples.")
-    halves = build_halves(settings, order.task, settings.seed)
+    template = _built(settings.only(ModelSettings), order.task, settings.seed)
+    halves = replace(template, client=copy.deepcopy(template.client))
+    if role.attack.attack != "none":  # Only an attack has a use for the server half, and it may change it.
+        halves = replace(halves, server=copy.deepcopy(template.server))
     halves.client.load_state_dict(messages.to_weights(content.array_records[messages.ARRAYS]))
     return _Client(
         order,
@@ -140,9 +144,12 @@ def _prepare(content: RecordDict, site_file: str | None) -> _Client:
     )
 
 
+# A Ray worker plays many clients of one run. It builds the model, and deals the samples, once.
+_built = lru_cache(maxsize=1)(build_halves)
+
+
 @lru_cache(maxsize=1)
 def _shards(dataset: Dataset, settings: DataSettings) -> list[np.ndarray]:
-    """A Ray worker plays many clients of one run, and deals the samples once."""
     return partition(dataset, settings).clients
 
 
