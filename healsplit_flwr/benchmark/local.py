@@ -68,7 +68,7 @@ def detection_seconds(settings: Settings, sizes: list[int], *, repeats: int) -> 
         records = {
             str(n): everything.take(r) for n, r in enumerate(torch.arange(size).chunk(settings.clients))
         }
-        for record in list(records.values())[: round(settings.malicious_ratio * settings.clients)]:
+        for record in list(records.values())[: settings.attackers_among(settings.clients)]:
             record.labels[: int(0.3 * len(record))].add_(1).remainder_(classes)
         healing = Defense(classes, settings.defense).heal(records, halves.server, substitute=False)
         seconds[size].append(healing.metrics["seconds.detection"])

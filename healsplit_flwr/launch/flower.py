@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from healsplit_flwr.compute import find_device
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile
 from healsplit_flwr.launch.workspace import private_environment, write_app, write_connection
@@ -60,6 +59,8 @@ def flwr_run(
 
 
 def _federation_config(settings: Settings) -> str:
+    from healsplit_flwr.compute import find_device  # Importing torch would slow every command, even --help.
+
     parts = [f"num-supernodes={settings.clients}", "client-resources-num-cpus=1"]
     if settings.ray.workers and not settings.ray.address:
         parts.append(f"init-args-num-cpus={settings.ray.workers}")
