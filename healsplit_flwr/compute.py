@@ -45,6 +45,11 @@ def device_of(module: nn.Module) -> str:
     return next((parameter.device.type for parameter in module.parameters()), "cpu")
 
 
+def is_placed(module: nn.Module) -> bool:
+    """Whether the module takes and returns CPU tensors."""
+    return getattr(module, _PLACED, "cpu") == device_of(module)
+
+
 def place(module: nn.Module, device: str) -> nn.Module:
     """Move a module to `device`. It goes on taking and returning CPU tensors, in its state dict too.
 

@@ -10,13 +10,14 @@ import torch
 from torch import nn
 
 from healsplit_flwr.aggregation.guard import MIN_CLIENTS
-from healsplit_flwr.compute import device_of, place
+from healsplit_flwr.compute import device_of, is_placed, place
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense.detection.detector import Detection, detect
 from healsplit_flwr.defense.detection.judge import History
 from healsplit_flwr.defense.distillation.lessons import Lessons
 from healsplit_flwr.defense.distillation.networks import CLIENT_SLOTS
-from healsplit_flwr.defense.substitution import Substituter, wanted_classes
+from healsplit_flwr.defense.recovery.demand import FEWEST_EXAMPLES, class_errors, demand
+from healsplit_flwr.defense.substitution import Substituter
 from healsplit_flwr.seeds import derive_seed, generator
 from healsplit_flwr.types import Record, Verdict
 
@@ -54,8 +55,8 @@ class Defense:
         records = {name: records[name] for name in sorted(records)}
         if not records or not all(map(len, records.values())):
             raise ValueError("heal needs one record or more, each with one sample or more")
-        if (device := device_of(server_half)) != "cpu":
-            server_half = place(copy.deepcopy(server_half), device)
+        if not is_placed(server_half):
+            server_half = place(copy.deepcopy(server_half), device_of(server_half))
         usual = statistics.median(map(len, records.values()))
         if len(records) < MIN_CLIENTS:
             kept = Verdict("kept", f"not inspected: the defense needs {MIN_CLIENTS} clients")
@@ -104,13 +105,12 @@ class Defense:
         seed: int,
     ) -> None:
         lessons = _gather_lessons(detection, records, seed)
-        teachable = (
-            wanted_classes(torch.bincount(lessons.labels[lessons.poisoned == 0], minlength=self._classes)) > 0
-        )
+        teachable = lessons.labels[lessons.poisoned == 0].bincount(minlength=self._classes) >= FEWEST_EXAMPLES
         if not teachable.any():
             return
         trusted = [records[name].labels for name, found in detection.findings.items() if not found.reason]
-        need = wanted_classes(torch.bincount(torch.cat(trusted), minlength=self._classes)) * teachable
+        errors = class_errors(server_half, lessons.clean(), self._classes)
+        need = demand(torch.cat(trusted).bincount(minlength=self._classes), errors) * teachable
         supply, healing.networks_changed = self.substituter.prepare(
             lessons, server_half, now=self.history.rounds, seed=seed
         )
@@ -146,7 +146,8 @@ def _gather_lessons(detection: Detection, records: Mapping[str, Record], seed: i
     parts = []
     for number, (name, finding) in enumerate(detection.findings.items()):
         vouched = finding.vouched[records[name].labels[finding.rows]]
-        chosen = (finding.flagged if finding.reason else vouched & ~finding.flagged).nonzero()[:quota, 0]
+        # A trusted client's low scorers stay in: they are its hard samples, which teach the most.
+        chosen = (finding.flagged if finding.reason else vouched).nonzero()[:quota, 0]
         taken = records[name].take(finding.rows[chosen])
         poisoned, client = (
             torch.full_like(taken.labels, v) for v in (bool(finding.reason), number % CLIENT_SLOTS)

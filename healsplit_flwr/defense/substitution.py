@@ -18,16 +18,9 @@ from healsplit_flwr.seeds import generator, seeded
 from healsplit_flwr.types import Record
 
 ATTEMPTS = 3
-FEWEST_EXAMPLES = 3
 _BLOCK = 512
 _STALE = 0.8
 """The networks are refreshed early once the student accepts under this part of the real samples it did."""
-
-
-def wanted_classes(counts: Tensor) -> Tensor:
-    """How much each class is needed, given the round's clean counts. A flagged label plays no part."""
-    present = counts >= FEWEST_EXAMPLES
-    return (counts.max() - counts + 0.3 * counts.float().mean()) * present
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 
@@ -104,6 +105,15 @@ def test_substitutes_ignore_the_attackers_label_and_look_like_their_class():
     assert torch.bincount(healed.labels, minlength=10).min() > 5
     assert (trained_model().server(healed.smashed).argmax(1) == healed.labels).float().mean() > 0.9
     assert torch.cdist(healed.smashed.flatten(1), smashed_digits().smashed.flatten(1)).min() > 0.1
+
+
+def test_substitutes_go_to_the_class_that_the_model_fails_on_and_never_to_an_unseen_one():
+    records = {name: record.take(record.labels != 9) for name, record in honest_records(size=300).items()}
+    records["c0"] = noisy(records["c0"])
+    server = copy.deepcopy(trained_model().server)
+    server.head[-1].bias.data[4] -= 50
+    counts = Defense(10).heal(records, server).records["c0"].labels.bincount(minlength=10)
+    assert counts[4] > counts.sum() / 3 and counts[9] == 0
 
 
 @pytest.mark.parametrize("clients", [1, 2])

@@ -83,6 +83,8 @@ def judge(
     for_long = _stands_out(lasting, variance / sizes / 2, settings.min_excess / 2, settings.deviations)
     class_noise = torch.maximum(variance, expected * (1 - expected) / gap**2) / counts.clamp_min(1)
     class_spread = masked_median(by_class.abs().T, holds) * _MAD_TO_DEVIATION
+    # Among so many classes, one's few clients agree closely by luck. The typical class sets a floor.
+    class_spread = class_spread.clamp_min(masked_median(class_spread, holds.sum(1) >= FEWEST_WITNESSES))
     bar = (settings.deviations + 1) * torch.maximum(class_noise.sqrt(), class_spread)  # One test per class.
     in_class = by_class > bar.clamp_min(2 * settings.min_excess)
 

@@ -5,7 +5,6 @@ import torch
 
 from healsplit_flwr.defense.recovery.gan import Gan, discriminator_loss, generator_loss
 from healsplit_flwr.defense.recovery.subspace import Subspace
-from healsplit_flwr.defense.substitution import wanted_classes
 from healsplit_flwr.seeds import generator, seeded
 from healsplit_flwr.types import Record
 
@@ -44,7 +43,3 @@ def test_codes_keep_their_meaning_in_the_next_round():
     first = Subspace.fit(before, 1, like=None, seed=0)
     second = Subspace.fit(after, 1, like=first.frame, seed=1)
     assert torch.allclose(second.encode(before), first.encode(before), atol=0.3)
-
-
-def test_scarce_classes_are_wanted_most_and_unseen_ones_never():
-    assert wanted_classes(torch.tensor([100, 20, 0])).tolist() == pytest.approx([12, 92, 0])
