@@ -3,7 +3,6 @@
 import asyncio
 import ipaddress
 import logging
-import os
 import signal
 from collections.abc import Callable
 
@@ -11,6 +10,7 @@ import grpc
 import torch
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from healsplit_flwr.compute import cores
 from healsplit_flwr.config import Limits
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.service.door import Door
@@ -59,7 +59,7 @@ async def serve(
             ("grpc.so_reuseport", 0),
         ],
     )
-    workers = max(2, (os.cpu_count() or 1) // threads)
+    workers = max(2, cores() // threads)
     add_MainServerServicer_to_server(Servicer(limits, secret=secret, workers=workers), server)
     status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
