@@ -136,6 +136,13 @@ def test_the_adaptive_attack_does_harm_while_the_real_detectors_scores_stay_clos
         assert after > 1.5 * before
 
 
+@pytest.mark.parametrize(("strength", "gain"), [(0.2, 7), (0, 1)])
+def test_the_adaptive_attack_is_as_loud_as_its_budget_and_the_size_check_allow(strength, gain):
+    attacker = Attacker("adaptive", {"attack-options.adaptive.strength": strength})
+    ratios = attacker.send().smashed.std((0, 2, 3)) / attacker.clean.std((0, 2, 3))
+    assert ratios.tolist() == pytest.approx([gain] * 3, rel=0.15)
+
+
 def test_the_budget_goes_where_it_does_most_harm():
     harm, cost = torch.tensor([[0.0, 0, 0], [9, 1, 5]]), torch.tensor([[0.0, 0, 0], [0.9, 0.9, 0]])
     assert affordable(harm, cost, budget=0.31).tolist() == [1, 0, 1]
