@@ -29,9 +29,9 @@ class DefenseSettings(Group):
 
     refresh_interval: int = Field(default=5, ge=1)
     gan_steps: int = Field(default=100, ge=1)
-    anchoring: float = Field(default=0.9, ge=0, lt=1)
+    anchoring: float = Field(default=0.97, ge=0, lt=1)
     distill_steps: int = Field(default=100, ge=1)
-    confidence: float = Field(default=0.7, ge=0, lt=1)
+    confidence: float = Field(default=0.2, ge=0, lt=1)
     beta: float = Field(default=0.5, gt=0, lt=1)
     lambda_client: float = Field(default=0.1, ge=0)
     lambda_class: float = Field(default=1.0, ge=0)
