@@ -2,34 +2,26 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
-from filelock import FileLock, Timeout
 from flwr.app import Message
 from flwr.serverapp import Grid
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.locks import holding
 from healsplit_flwr.reporting.scores import Truth
 from healsplit_flwr.types import Weights
 
 log = logging.getLogger("flwr")
 
 
-@contextmanager
-def only_run(coordinator: CoordinatorFile) -> Iterator[None]:
+def only_run(coordinator: CoordinatorFile) -> AbstractContextManager[None]:
     """The main server holds one run's state. A second run would mix its own into the first's checkpoints."""
-    lock = FileLock(coordinator.sites_dir / ".lock", timeout=5)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise HealSplitError("Another run is using this deployment. Wait for it, or stop it.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+    refusal = HealSplitError("Another run is using this deployment. Wait for it, or stop it.")
+    return holding(coordinator.sites_dir, wait=5, refusal=refusal)
 
 
 class Deployment:

@@ -3,8 +3,8 @@
 import json
 import platform
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
-from filelock import FileLock, Timeout
 
 from healsplit_flwr.atomic import write_atomically
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.sources import read_toml
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.locks import holding
 
 FORMAT = 1
 METRICS, VERDICTS, SNAPSHOT = "metrics.jsonl", "verdicts.jsonl", "snapshot.json"
@@ -125,18 +125,10 @@ class RunFolder:
         earlier = [line for line in self.lines(name) if line["round"] < last_round]
         write_atomically(self.path / name, _encoded([*earlier, *lines]))
 
-    @contextmanager
-    def locked(self, wait: float = 0) -> Iterator[None]:
-        """One writer at a time. The system frees the lock when its holder dies."""
-        lock = FileLock(self.path / ".lock", timeout=wait)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise FolderBusy(f"Another process is still running {self.path}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self, wait: float = 0) -> AbstractContextManager[None]:
+        """One writer at a time."""
+        refusal = FolderBusy(f"Another process is still running {self.path}.")
+        return holding(self.path, wait=wait, refusal=refusal)
 
 
 def _encoded(lines: Sequence[Line]) -> bytes:
