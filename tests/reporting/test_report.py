@@ -54,6 +54,11 @@ def test_the_parts_of_a_round_add_up(run):
     assert mean["bytes"] == 5 * 160 * (2 * 4 * 3 * 14 * 14 + 8)
 
 
+def finish(folder, accuracy):
+    summary = summarize([{"round": 1, "accuracy": accuracy}], [{"outcome": "kept"}], inspects_samples=False)
+    (folder.path / "summary.json").write_text(json.dumps(summary))
+
+
 def test_a_sweeps_tables_worked_on_paper(tmp_path):
     scores = {
         ("fedavg", 0.2): [0.5, 0.7],
@@ -72,10 +77,7 @@ def test_a_sweeps_tables_worked_on_paper(tmp_path):
         write_report(sweep.path)
     sweep.cell(failed.name).error_file.write_text("out of luck\n")
     for cell, accuracy in cells:
-        summary = summarize(
-            [{"round": 1, "accuracy": accuracy}], [{"outcome": "kept"}], inspects_samples=False
-        )
-        (sweep.cell(cell.name).path / "summary.json").write_text(json.dumps(summary))
+        finish(sweep.cell(cell.name), accuracy)
 
     assert "out of luck" in write_report(sweep.path).read_text()
     assert pd.read_csv(sweep.path / "report/accuracy.csv").to_numpy().tolist() == [
@@ -85,6 +87,19 @@ def test_a_sweeps_tables_worked_on_paper(tmp_path):
     worst = pd.read_csv(sweep.path / "report/worst-case.csv", index_col="strategy")
     assert worst["lowest accuracy"].to_dict() == {"median": 20, "fedavg": 30}
     assert worst["widest gap to the best"].to_dict() == {"median": 10, "fedavg": 30}
+
+
+def test_a_sweep_counts_a_measured_run_once_and_names_every_swept_value(tmp_path):
+    points = [{"q": 0.1}, {"q": 0.1, "defense.measure-variance": True}, {"q": 0.1, "seed": 1}, {"q": 0.3}]
+    cells = [Cell(load_settings(point)) for point in points]
+    sweep = SweepFolder.prepare(tmp_path / "sweep", cells)
+    for cell, accuracy in zip(cells, [0.5, 0.5, 0.7, 0.2], strict=True):
+        finish(sweep.cell(cell.name), accuracy)
+    assert "q 0.1" in write_report(sweep.path).read_text()
+    assert pd.read_csv(sweep.path / "report/accuracy.csv").to_numpy().tolist() == [
+        ["dp+sp", "60.00 ± 14.14 (2)"],
+        ["dp+sp, q=0.3", "20.00 (1)"],
+    ]
 
 
 def test_names_stay_text_in_every_table():

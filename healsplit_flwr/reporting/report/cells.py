@@ -11,6 +11,15 @@ from healsplit_flwr.reporting.folder import METRICS, RunFolder
 
 _OF_THE_STRATEGY = ("strategy-options.", "defense.", "aggregation")
 _NO_DIFFERENCE = ("out", "ray.", "limits.", "evaluation-interval", "defense.measure-variance")
+_ALWAYS_STATED = (
+    "dataset",
+    "model",
+    "partition",
+    "clients",
+    "malicious-ratio",
+    "rounds",
+    "samples-per-round",
+)
 _NAMED_APART = ("strategy", "attack", "seed")
 
 
@@ -48,7 +57,8 @@ def read_cells(folders: Sequence[RunFolder]) -> tuple[pd.DataFrame, dict[str, An
         }
         rounds = pd.json_normalize(folder.lines(METRICS))
         rows.append(row | rounds.filter(like="variance.").mean().to_dict())
-    return pd.DataFrame(rows), usual
+    varying = [key for key in keys if key in usual and any(v[key] != usual[key] for v in chosen)]
+    return pd.DataFrame(rows), {key: usual[key] for key in (*_ALWAYS_STATED, *varying)}
 
 
 def _of_strategy(key: str) -> bool:

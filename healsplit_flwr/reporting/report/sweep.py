@@ -12,7 +12,6 @@ from healsplit_flwr.reporting.report.page import Report, Section
 from healsplit_flwr.reporting.sweep import SweepFolder
 
 _WIDEST_GAP = 10
-_IN_LEAD = ("dataset", "model", "partition", "clients", "malicious-ratio", "rounds", "samples-per-round")
 _DETECTION = {
     "balanced_accuracy": "balanced accuracy",
     "clients.attackers_caught": "attackers caught",
@@ -30,7 +29,9 @@ def describe_sweep(sweep: SweepFolder) -> Report:
         raise HealSplitError(f"No cell of {sweep.path} has finished, so there is nothing to report.")
     cells, usual = read_cells(finished)
     cells["acceptance"] = cells["substitutes.accepted"] / cells["substitutes.generated"].replace(0, np.nan)
-    groups = (100 * cells["accuracy"].astype(float)).groupby([cells["setting"], cells["strategy"]])
+    # Cells that differ only in what they measure are the same run, and count once.
+    runs = cells.groupby(["setting", "strategy", "seed"], sort=False, as_index=False).first()
+    groups = (100 * runs["accuracy"].astype(float)).groupby([runs["setting"], runs["strategy"]])
     order = {"index": cells["setting"].unique(), "columns": cells["strategy"].unique()}
     means, texts = (table.unstack().reindex(**order) for table in (groups.mean(), groups.apply(_spread)))
     best = means.max(axis=1).groupby(cells.groupby("setting")["dataset"].first()).transform("max")
@@ -55,7 +56,7 @@ def describe_sweep(sweep: SweepFolder) -> Report:
             "In percent: the mean, the sample standard deviation over seeds and, in brackets, their number.",
             table=texts.astype(object).fillna("").reset_index(),
         ),
-        Section("detection", "Detection", "Means over seeds, in percent.", table=_detection(cells)),
+        Section("detection", "Detection", "Means over seeds, in percent.", table=_detection(runs)),
     ]
     left = [
         (cell.path.name, cell.failure() or "not run yet") for cell in sweep.cells() if cell not in finished
@@ -63,7 +64,9 @@ def describe_sweep(sweep: SweepFolder) -> Report:
     if left:
         table = pd.DataFrame(left, columns=["cell", "cause"])
         sections.append(Section("unfinished", "Unfinished cells", "They count nowhere above.", table=table))
-    lead = "Unless a label says otherwise: " + ", ".join(f"{key} {usual[key]}" for key in _IN_LEAD) + "."
+    lead = (
+        "Unless a label says otherwise: " + ", ".join(f"{key} {value}" for key, value in usual.items()) + "."
+    )
     facts = {
         "Cells finished": f"{len(finished)} of {len(sweep.cells())}",
         "Strategies": str(means.shape[1]),
