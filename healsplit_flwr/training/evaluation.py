@@ -15,6 +15,7 @@ def batches(data: Samples, size: int) -> Iterator[tuple[Tensor, Tensor]]:
 
 def count_answers(logits: Tensor, labels: Tensor) -> Tensor:
     """The confusion matrix of one batch: (true class, predicted class)."""
+    logits = logits.reshape(len(labels), -1)  # A model may squeeze a batch of one.
     classes = logits.shape[1]
     return torch.bincount(labels * classes + logits.argmax(1), minlength=classes**2).view(classes, classes)
 

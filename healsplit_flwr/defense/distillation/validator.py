@@ -62,7 +62,9 @@ class Validator(nn.Module):
         """Whether the student calls each sample clean and is confident of its label."""
         logits = self.student(self._scaled(smashed), labels)
         confidence = logits.label.softmax(1).gather(1, labels[:, None])[:, 0]
-        return (logits.poison.argmax(1) == 0) & (confidence >= self._settings.confidence)
+        return (logits.poison.argmax(1) == 0) & (
+            confidence >= max(self._settings.confidence, 1 / self._classes)
+        )
 
     def fit(self, found: Lessons, server_half: nn.Module, *, rng: torch.Generator) -> None:
         """Continue training all three networks side by side. The server half is only read."""

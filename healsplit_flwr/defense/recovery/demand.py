@@ -27,7 +27,7 @@ def class_errors(server_half: nn.Module, clean: Record, classes: int) -> Tensor:
 
     @torch.no_grad()
     def wrong(batch: Tensor) -> Tensor:
-        chances = server_half(clean.smashed[batch]).softmax(1).nan_to_num(0)
+        chances = server_half(clean.smashed[batch]).reshape(len(batch), -1).softmax(1).nan_to_num(0)
         return 1 - chances.gather(1, clean.labels[batch, None])[:, 0]
 
     with evaluating(server_half):

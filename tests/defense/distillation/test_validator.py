@@ -38,3 +38,11 @@ def test_each_ablation_trains_another_student_and_only_the_full_method_moves_its
     weights = [validator.teacher_weights.tolist() for validator in validators]
     assert weights[1:] == [[0, 1], [1, 0], [0, 0], [0.5, 0.5]]
     assert weights[0][0] != 0.5 and sum(weights[0]) == pytest.approx(1)
+
+
+def test_a_label_is_never_accepted_below_chance():
+    validator = Validator((4,), 4, 2, DefenseSettings(confidence=0.2)).requires_grad_(False)
+    validator.student.oddity.bias.fill_(-100)
+    validator.student.label.weight.zero_()
+    validator.student.label.bias.copy_(torch.tensor([0.4, 0.6]).log())
+    assert validator.accepts(torch.zeros(2, 4), torch.arange(2)).tolist() == [False, True]

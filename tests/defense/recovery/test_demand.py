@@ -20,3 +20,12 @@ def test_a_classs_error_is_the_probability_given_to_other_labels():
     errors = class_errors(half, Record(logits, torch.tensor([0, 0, 1])), classes=3)
     assert errors.tolist() == pytest.approx([(0.2 + 2 / 3) / 2, 0.5, 0])
     assert half[0].training
+
+
+def test_a_half_may_squeeze_a_batch_of_one():
+    class Squeezing(nn.Module):
+        def forward(self, smashed):
+            return smashed.squeeze()
+
+    one = Record(torch.zeros(1, 2), torch.tensor([1]))
+    assert class_errors(Squeezing(), one, classes=2).tolist() == [0, 0.5]
