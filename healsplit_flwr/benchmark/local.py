@@ -5,7 +5,7 @@ import time
 import torch
 from torch import nn
 
-from healsplit_flwr.compute import cores, find_device
+from healsplit_flwr.compute import cores, find_device, place
 from healsplit_flwr.config import Settings
 from healsplit_flwr.data import load_dataset
 from healsplit_flwr.defense import Defense
@@ -63,13 +63,13 @@ def detection_seconds(settings: Settings, sizes: list[int], *, repeats: int) -> 
     everything = Record(*(torch.cat(column).contiguous() for column in zip(*parts, strict=True)))
 
     seconds: dict[int, list[float]] = {size: [] for size in sizes}
-    classes = len(data.task.classes)
+    classes, server = len(data.task.classes), place(halves.server, find_device(settings.device))
     for size in sizes * repeats:
         records = {
             str(n): everything.take(r) for n, r in enumerate(torch.arange(size).chunk(settings.clients))
         }
         for record in list(records.values())[: settings.attackers_among(settings.clients)]:
             record.labels[: int(0.3 * len(record))].add_(1).remainder_(classes)
-        healing = Defense(classes, settings.defense).heal(records, halves.server, substitute=False)
+        healing = Defense(classes, settings.defense).heal(records, server, substitute=False)
         seconds[size].append(healing.metrics["seconds.detection"])
     return seconds

@@ -1,8 +1,11 @@
 """`healsplit bench`."""
 
+import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +17,7 @@ from healsplit_flwr.cli.display import console, percent
 from healsplit_flwr.cli.options import Layers, with_settings
 from healsplit_flwr.cli.sweep import play, require_finished
 from healsplit_flwr.config import Settings, load_settings
+from healsplit_flwr.launch.workspace import TUNING
 from healsplit_flwr.reporting.folder import RunFolder, fresh_path
 from healsplit_flwr.reporting.sweep import Cell, SweepFolder
 
@@ -46,7 +50,6 @@ def bench(
 
 
 def _speed(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
-    from healsplit_flwr.benchmark.local import plain_speed
     from healsplit_flwr.benchmark.rounds import PARTS, mean_round
 
     cases = {"fedavg": ("fedavg", "none"), "healsplit": ("healsplit", "none")}
@@ -59,12 +62,11 @@ def _speed(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
         for name, (strategy, attack) in cases.items()
     }
     warm_up = Cell(settings.only(Settings, rounds=1, samples_per_round=settings.batch_size))
-    steps = max(10, round(_PLAIN_SECONDS * plain_speed(settings, steps=10) / settings.batch_size))
-    plain = [plain_speed(settings, steps=steps) for _ in range((repeats + 1) // 2)]
+    plain = _plain_speeds(settings, (repeats + 1) // 2)
     started = time.time()
     sweep = _play(path, [warm_up, *cells.values()])
     start_up = (sweep.cell(warm_up.name).path / "summary.json").stat().st_mtime - started
-    plain += [plain_speed(settings, steps=steps) for _ in range(repeats // 2)]
+    plain += _plain_speeds(settings, repeats // 2) if repeats > 1 else []
 
     rounds = {name: [mean_round(sweep.cell(cells[name, r].name)) for r in range(repeats)] for name in cases}
     table = Table("Seconds a round", *cases, box=None)
@@ -85,6 +87,17 @@ def _speed(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
     say(f"A round has {first['samples']:,.0f} samples and moves {first['bytes'] / 1e6:,.1f} MB.")
     say(f"Start-up and a first small round took {start_up:.0f} s.")
     return {"rounds": rounds, "plain_samples_per_second": plain, "start_up_seconds": start_up}
+
+
+def _plain_speeds(settings: Settings, repeats: int) -> list[float]:
+    """Time the baseline in a new process, so that it gets the same allocator settings as Flower's."""
+    from healsplit_flwr.benchmark.local import plain_speed
+
+    os.environ.update(TUNING | os.environ)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        trial = pool.submit(plain_speed, settings, steps=10).result()
+        steps = max(10, round(_PLAIN_SECONDS * trial / settings.batch_size))
+        return [pool.submit(plain_speed, settings, steps=steps).result() for _ in range(repeats)]
 
 
 def _memory(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:

@@ -20,7 +20,7 @@ QUIET = {
     "RAY_ADDRESS": "local",
 }
 """Without these, Flower sends telemetry and reinstalls torch for each run, and Ray leaves loopback."""
-_TUNING = {
+TUNING = {
     # glibc would hand a worker's activations back to the system after each batch, and fault them in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**26),
@@ -39,7 +39,7 @@ def private_environment(home: Path) -> dict[str, str]:
     # What was found through the user's home or working folder must be found from here too.
     search = [os.path.abspath(part) for part in os.environ.get("PYTHONPATH", "").split(os.pathsep) if part]  # noqa: PTH100
     return (
-        _TUNING
+        TUNING
         | inherited
         | QUIET
         | {
