@@ -9,6 +9,7 @@ import typer
 from healsplit_flwr.cli import display
 from healsplit_flwr.cli.options import Assignments
 from healsplit_flwr.cli.report import report
+from healsplit_flwr.config import Settings
 from healsplit_flwr.config.sources import parse_assignment
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch.flower import flwr_run
@@ -58,6 +59,8 @@ def play(
             watch()
 
         largest = max((cell.settings for cell in cells), key=lambda settings: settings.clients)
+        if any(cell.settings.device != "cpu" for cell in cells):
+            largest = largest.only(Settings, device="auto")
         config = {"sweep": str(folder.path), "cells": " ".join(run.path.name for run in pending)}
         flwr_run(config, largest, log=folder.path / "flower.log", tick=tick)
     return [run for run in pending if run.summary() is None]

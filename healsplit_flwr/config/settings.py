@@ -27,7 +27,7 @@ class RaySettings(Group):
     address: str = ""
     main_server_host: str = "127.0.0.1"
     workers: int = Field(default=0, ge=0, le=1024)
-    gpu_fraction: float = Field(default=0.1, gt=0, le=1)
+    gpu_fraction: float = Field(default=0.1, ge=0, le=1)
 
 
 class Settings(AttackSettings, TrainingSettings, ModelSettings, DataSettings):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from flwr.serverapp import Grid
 
-from healsplit_flwr.config import Settings, load_settings
+from healsplit_flwr.config import Limits, Settings, load_settings
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, CoordinatorFile, read_secret
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.experiment.child import local_main_server
@@ -71,7 +71,7 @@ def run_sweep(grid: Grid, sweep: SweepFolder) -> None:
     while pending:
         settings = pending[0].settings()
         with _main_server(settings, sweep.path) as control:
-            while pending and pending[0].settings().limits == settings.limits:
+            while pending and _limits(pending[0].settings()) == _limits(settings):
                 folder = pending.pop(0)
                 try:
                     with _working_in(folder, wait=0):
@@ -87,7 +87,12 @@ def run_sweep(grid: Grid, sweep: SweepFolder) -> None:
 
 
 def _main_server(settings: Settings, folder: Path) -> AbstractContextManager[Control]:
-    return local_main_server(settings.limits, folder / MAIN_SERVER_LOG, settings.ray.main_server_host)
+    return local_main_server(_limits(settings), folder / MAIN_SERVER_LOG, settings.ray.main_server_host)
+
+
+def _limits(settings: Settings) -> Limits:
+    """A large Ray cluster may run all clients at once."""
+    return settings.limits.only(Limits, streams=max(settings.limits.streams, settings.clients))
 
 
 def _deploy(grid: Grid, folder: RunFolder, coordinator: CoordinatorFile) -> None:
