@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
 from healsplit_flwr.aggregation.layout import Layout
 from healsplit_flwr.compute import find_device, place
@@ -46,10 +45,11 @@ class Run:
     def open_round(self, spec: pb.RoundSpec) -> dict[str, str]:
         self._spill.close()
         self._round, self._finished, self._spill, self._snapshot = spec, {}, Spill(), dict
+        new_replica = self._replica_maker()
         self.seats = {
             name: EvaluationSeat(self._rules, self._server_half)
             if spec.evaluate
-            else TrainingSeat(self._rules, partial(self._new_replica, name), self._spill, record=spec.record)
+            else TrainingSeat(self._rules, partial(new_replica, name), self._spill, record=spec.record)
             for name in spec.clients
         }
         return {name: seat.token for name, seat in self.seats.items()}
@@ -74,7 +74,7 @@ class Run:
             self._server_half,
             records,
             {name: seat.weights for name, seat in seats.items()},
-            new_replica=self._new_replica,
+            new_replica=self._replica_maker(),
             keep=self._spill.keep,
             batch_size=self._settings.batch_size,
             substitute=substitute,
@@ -128,7 +128,12 @@ class Run:
             raise HealSplitError(f"{name!r} did not finish the last closed round")
         return self._finished[name]
 
-    def _new_replica(self, name: str) -> Replica:
-        half: nn.Module = copy.deepcopy(self._server_half)
-        seed = derive_seed(self._seed, self._round.round, name)
-        return Replica(half, self._settings, seed=seed, proximal_mu=self._round.proximal_mu)
+    def _replica_maker(self) -> Callable[[str], Replica]:
+        """It must not refer to the run. Seats hold it, and that cycle would keep an ended run in memory."""
+        half, settings, seed, spec = self._server_half, self._settings, self._seed, self._round
+
+        def make(name: str) -> Replica:
+            own_seed = derive_seed(seed, spec.round, name)
+            return Replica(copy.deepcopy(half), settings, seed=own_seed, proximal_mu=spec.proximal_mu)
+
+        return make
