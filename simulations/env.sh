@@ -10,10 +10,11 @@ export NO_PROXY=127.0.0.1,localhost no_proxy=127.0.0.1,localhost
 HEALSPLIT_HOME="$(mktemp -d /tmp/hs-XXXXXXXX)"
 export HOME="$HEALSPLIT_HOME" FLWR_HOME="$HEALSPLIT_HOME/flwr" RAY_TMPDIR="$HEALSPLIT_HOME"
 echo '{}' > "$HOME/ray_bootstrap_config.yaml"
+export MPLCONFIGDIR="$HOME/matplotlib"
 
 # On its default port, `flwr run` would reuse another project's SuperLink, with that project's environment.
 FLWR_LOCAL_SUPERLINK_HTTP_API_PORT="$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')"
 export FLWR_LOCAL_SUPERLINK_HTTP_API_PORT
 
-# In the subshell ~ is this folder, so give absolute paths. Only what Flower and Ray put there is removed.
-trap 'python -m simulations.stop_superlink; cd "$HEALSPLIT_HOME" && rm -rf flwr ray ray_*.yaml && rmdir "$PWD"' EXIT
+# In the subshell ~ is this folder, so give absolute paths. Only what Flower, Ray and Matplotlib put there is removed.
+trap 'python -m simulations.stop_superlink; cd "$HEALSPLIT_HOME" && rm -rf flwr matplotlib ray ray_*.yaml && rmdir "$PWD"' EXIT

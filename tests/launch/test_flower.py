@@ -63,6 +63,14 @@ def test_flower_and_ray_get_a_home_that_keeps_them_on_this_machine(tmp_path, mon
     assert environment["FLWR_TELEMETRY_ENABLED"] == "0" and "HTTPS_PROXY" not in environment
 
 
+def test_the_home_of_a_plain_flwr_run_is_removed_though_a_report_was_drawn(launch):
+    script = '. simulations/env.sh && python -c "import matplotlib.font_manager" && echo "$HOME"'
+    environment = {"PATH": f"{COMMAND.parent}:/usr/bin:/bin"}
+    code, output = launch("sh", "-c", script, folder=ROOT, environment=environment).finish()
+    home = Path(output.splitlines()[-1])
+    assert code == 0 and home.parent == Path("/tmp") and not home.exists(), output
+
+
 @pytest.mark.slow
 def test_plain_flwr_run_as_the_readme_shows_it(launch, tmp_path):
     (line,) = re.findall(r"^\(\. simulations/env\.sh.*$", (ROOT / "README.md").read_text(), re.M)
