@@ -13,7 +13,6 @@ COPY --from=build /opt/healsplit /opt/healsplit
 # A container runs as the owner of its bundle, who may be any user. PyTorch needs that user to have a name.
 RUN useradd --uid 1000 --create-home healsplit && chmod 1777 /home/healsplit
 ENV PATH=/opt/healsplit/bin:$PATH HOME=/home/healsplit USER=healsplit
-ENV FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1
 USER 1000
 WORKDIR /home/healsplit/healsplit
 CMD ["healsplit", "--help"]

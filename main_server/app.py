@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from healsplit_flwr.config.hosts import MainServerFile, read_secret
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.service.logs import log_as_json
+from healsplit_flwr.main_server.logs import log_as_json
 from healsplit_flwr.transport.channel import Endpoint, MainServerError, Tls
 
 
@@ -32,7 +32,9 @@ def main() -> None:
 
 
 def _serve(host: MainServerFile) -> None:
-    from healsplit_flwr.service.server import serve  # It imports torch, which a health check does not need.
+    from healsplit_flwr.main_server.server import (
+        serve,  # It imports torch, which a health check does not need.
+    )
 
     asyncio.run(
         serve(

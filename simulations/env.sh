@@ -2,8 +2,9 @@
 # It keeps Flower and Ray on this machine, and stops Flower's local SuperLink when the subshell ends.
 export HEALSPLIT_CACHE="${HEALSPLIT_CACHE:-$HOME/.cache/healsplit}"
 export PATH="$PWD/.venv/bin:$PATH"
-export FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1
-export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_ADDRESS=local
+# If the package is not installed, the subshell ends here: Flower must not start without these.
+HEALSPLIT_QUIET="$(python -m healsplit_flwr.support.environment)" || exit
+eval "$HEALSPLIT_QUIET"
 export NO_PROXY=127.0.0.1,localhost no_proxy=127.0.0.1,localhost
 
 # Ray queries cloud metadata addresses unless it finds this file in the home folder.

@@ -5,8 +5,8 @@ import torch
 from hypothesis import settings
 
 from healsplit_flwr.config import Limits
-from healsplit_flwr.experiment.child import local_main_server
-from healsplit_flwr.launch.workspace import QUIET
+from healsplit_flwr.simulation.child import local_main_server
+from healsplit_flwr.support.environment import QUIET
 
 os.environ |= QUIET
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from healsplit_flwr.aggregation.layout import Layout, median, weighted_mean
-from healsplit_flwr.compute import in_parallel
+from healsplit_flwr.support.compute import in_parallel
 from healsplit_flwr.types import Readable, Weights
 
 MIN_CLIENTS = 3

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from healsplit_flwr.attacks.base import Attack, AttackContext
 from healsplit_flwr.attacks.optimized import ascend
 from healsplit_flwr.attacks.samples import spread
 from healsplit_flwr.attacks.surrogate import clean_record, surrogate
 from healsplit_flwr.defense.detection.detector import RoundGraph
+from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.types import Record
 
 _WITNESSES = 5
@@ -35,7 +35,7 @@ class Adaptive(Attack):
         gain = self._gain(context)
         tas = _scores(tried, gain, context).view(len(options), -1)
         cost = _scores(Record(options[0], labels), 1, context) - tas
-        harm = functional.cross_entropy(surrogate(context)(tried.smashed), tried.labels, reduction="none")
+        harm = task_loss(surrogate(context)(tried.smashed), tried.labels, per_sample=True)
         chosen = options[affordable(harm.view_as(tas), cost, self.strength), torch.arange(len(labels))]
         untouched = (chosen == smashed).flatten(1).all(1).view(-1, *[1] * (smashed.ndim - 1))
         chosen = torch.where(untouched, smashed, chosen + (smashed - smashed.detach()))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from healsplit_flwr.aggregation.layout import Layout
 from healsplit_flwr.attacks.base import Attack, AttackContext
-from healsplit_flwr.seeds import generator
+from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Hooks, Weights
 
 

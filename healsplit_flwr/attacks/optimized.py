@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from healsplit_flwr.attacks.base import Attack, AttackContext
 from healsplit_flwr.attacks.samples import spread
 from healsplit_flwr.attacks.surrogate import surrogate
+from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.types import Task
 
 
@@ -20,7 +20,7 @@ def ascend(
     """Projected sign-gradient ascent on the loss. Returns the perturbation."""
     change = torch.zeros_like(batch, requires_grad=True)
     for _ in range(steps):
-        loss = functional.cross_entropy(model(batch.detach() + change), labels)
+        loss = task_loss(model(batch.detach() + change), labels)
         (gradient,) = torch.autograd.grad(loss, change)
         change.data.add_(gradient.sign(), alpha=rate).clamp_(-bound, bound)
     return change.detach()

@@ -7,7 +7,7 @@ from healsplit_flwr.attacks.adaptive import Adaptive
 from healsplit_flwr.attacks.base import Attack
 from healsplit_flwr.config import AttackSettings
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.plugins import construct, is_reference, load_reference
+from healsplit_flwr.support.plugins import construct, is_reference, load_reference
 from healsplit_flwr.types import Task
 
 ATTACKS: dict[str, type[Attack]] = {

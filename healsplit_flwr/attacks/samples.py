@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from healsplit_flwr.attacks.base import Attack, AttackContext, require_class
-from healsplit_flwr.seeds import generator
+from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Task
 
 

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from healsplit_flwr.attacks.base import AttackContext
-from healsplit_flwr.seeds import derive_seed, generator
-from healsplit_flwr.training.learner import Replica
-from healsplit_flwr.training.loop import replay
+from healsplit_flwr.split.learner import Replica
+from healsplit_flwr.split.loop import replay
+from healsplit_flwr.support.seeds import derive_seed, generator
 from healsplit_flwr.types import Record
 
 _SAMPLES = 1024

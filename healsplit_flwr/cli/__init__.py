@@ -7,6 +7,7 @@ import typer
 
 from healsplit_flwr.cli import bench, deploy, listing, report, run, sweep, trained
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.environment import QUIET_FLOWER
 
 app = typer.Typer(
     help="Poison-resistant split federated learning on Flower.",
@@ -26,7 +27,7 @@ app.add_typer(deploy.app, name="deploy")
 
 
 def main() -> None:
-    os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+    os.environ |= QUIET_FLOWER
     try:
         app()
     except HealSplitError as error:

@@ -17,9 +17,9 @@ from healsplit_flwr.cli.display import console, percent
 from healsplit_flwr.cli.options import Layers, with_settings
 from healsplit_flwr.cli.sweep import play, require_finished
 from healsplit_flwr.config import Settings, load_settings
-from healsplit_flwr.launch.workspace import TUNING
 from healsplit_flwr.reporting.folder import RunFolder, fresh_path
 from healsplit_flwr.reporting.sweep import Cell, SweepFolder
+from healsplit_flwr.simulation.workspace import TUNING
 
 _PLAIN_SECONDS = 10
 
@@ -37,7 +37,7 @@ def bench(
     repeats: Annotated[int, typer.Option(min=1, help="How often, each time with the next seed.")] = 3,
 ) -> None:
     """Time FedAvg and HealSplit beside plain PyTorch, or measure a run's memory, or detection alone."""
-    from healsplit_flwr.experiment.plan import plan_simulation
+    from healsplit_flwr.coordinator.plan import plan_simulation
 
     # Five rounds hold one training of the defense's networks, as every five rounds of a long run do.
     settings = load_settings({"rounds": 5, "evaluation-interval": 10**6}, *layers)
@@ -50,7 +50,7 @@ def bench(
 
 
 def _speed(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
-    from healsplit_flwr.benchmark.rounds import PARTS, mean_round
+    from healsplit_flwr.simulation.benchmark.rounds import PARTS, mean_round
 
     cases = {"fedavg": ("fedavg", "none"), "healsplit": ("healsplit", "none")}
     cases[f"healsplit, {settings.attack}"] = "healsplit", settings.attack
@@ -91,7 +91,7 @@ def _speed(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
 
 def _plain_speeds(settings: Settings, repeats: int) -> list[float]:
     """Time the baseline in a new process, so that it gets the same allocator settings as Flower's."""
-    from healsplit_flwr.benchmark.local import plain_speed
+    from healsplit_flwr.simulation.benchmark.local import plain_speed
 
     os.environ.update(TUNING | os.environ)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -101,8 +101,8 @@ def _plain_speeds(settings: Settings, repeats: int) -> list[float]:
 
 
 def _memory(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
-    from healsplit_flwr.benchmark.memory import MemoryWatch
-    from healsplit_flwr.benchmark.rounds import mean_round
+    from healsplit_flwr.simulation.benchmark.memory import MemoryWatch
+    from healsplit_flwr.simulation.benchmark.rounds import mean_round
 
     cells = [Cell(settings.only(Settings, seed=settings.seed + repeat)) for repeat in range(repeats)]
     runs = [SweepFolder(path, []).cell(cell.name) for cell in cells]
@@ -129,7 +129,7 @@ def _memory(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
 
 
 def _detection(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
-    from healsplit_flwr.benchmark.local import detection_seconds
+    from healsplit_flwr.simulation.benchmark.local import detection_seconds
 
     seconds = detection_seconds(settings, [6_000, 60_000], repeats=repeats)
     for size, values in seconds.items():

@@ -7,8 +7,8 @@ import typer
 
 from healsplit_flwr.cli import display
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
-from healsplit_flwr.deploy import bundles
-from healsplit_flwr.deploy.addresses import Address
+from healsplit_flwr.provision import bundles
+from healsplit_flwr.provision.addresses import Address
 
 app = typer.Typer(help="Prepare a deployment across hosts.", no_args_is_help=True)
 
@@ -66,7 +66,7 @@ def add_site(
 @app.command()
 def register(file: Coordinator) -> None:
     """Make the SuperLink admit the coordinator's sites and no others, and show who is online."""
-    from healsplit_flwr.deploy.registry import register_sites
+    from healsplit_flwr.provision.registry import register_sites
 
     coordinator = CoordinatorFile.read(file)
     for name, state in register_sites(coordinator, read_sites(coordinator, allow_none=True)):
@@ -76,6 +76,6 @@ def register(file: Coordinator) -> None:
 @app.command()
 def gateway(file: Coordinator) -> None:
     """Pass the sites' calls on to the SuperLink, and keep its Control API from them."""
-    from healsplit_flwr.deploy.gateway import serve_gateway
+    from healsplit_flwr.provision.gateway import serve_gateway
 
     serve_gateway(CoordinatorFile.read(file))

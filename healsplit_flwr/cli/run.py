@@ -9,10 +9,10 @@ import typer
 from healsplit_flwr.cli import display
 from healsplit_flwr.cli.options import Layers, with_settings
 from healsplit_flwr.config import Settings, load_settings
-from healsplit_flwr.config.hosts import CoordinatorFile
+from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.launch.flower import flwr_run
 from healsplit_flwr.reporting.folder import METRICS, RunFolder, fresh_path
+from healsplit_flwr.simulation.flower import flwr_run
 
 _LOG_LINES = 8
 
@@ -45,7 +45,7 @@ def run(
 def check(layers: Layers) -> None:
     """Show the data, its partition and the model for a run's settings. Trains nothing."""
     from healsplit_flwr.cli.check import show_check
-    from healsplit_flwr.experiment.plan import plan_simulation
+    from healsplit_flwr.coordinator.plan import plan_simulation
 
     settings = load_settings(*layers)
     if not show_check(settings, display.console()):
@@ -72,8 +72,7 @@ def _reopen(path: Path, coordinator: CoordinatorFile | None) -> RunFolder:
 
 
 def _check_plan(settings: Settings, coordinator: CoordinatorFile | None) -> None:
-    from healsplit_flwr.experiment.deployment import read_sites
-    from healsplit_flwr.experiment.plan import plan_deployment, plan_simulation
+    from healsplit_flwr.coordinator.plan import plan_deployment, plan_simulation
 
     if coordinator:
         plan = plan_deployment(settings, list(read_sites(coordinator).values()), progress=True)

@@ -12,9 +12,9 @@ from healsplit_flwr.cli.report import report
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.sources import parse_assignment
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.launch.flower import flwr_run
 from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.reporting.sweep import Cell, SweepFolder, read_grid, select
+from healsplit_flwr.simulation.flower import flwr_run
 
 
 def sweep(
@@ -29,7 +29,7 @@ def sweep(
     assignments: Assignments = None,
 ) -> None:
     """Run every cell of a grid in one Flower run. The same command continues a stopped sweep."""
-    from healsplit_flwr.experiment.plan import check_cells
+    from healsplit_flwr.coordinator.plan import check_cells
 
     cells = read_grid(grid, profile, [parse_assignment(text) for text in assignments or ()])
     chosen = select(cells, only or ())

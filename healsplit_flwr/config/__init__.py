@@ -2,7 +2,7 @@
 
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.config.server import DefenseSettings, Limits
-from healsplit_flwr.config.settings import ClientSettings, MainServerSettings, Settings
+from healsplit_flwr.config.settings import ClientSettings, FederationSettings, MainServerSettings, Settings
 from healsplit_flwr.config.sources import load_settings
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "ClientSettings",
     "DataSettings",
     "DefenseSettings",
+    "FederationSettings",
     "Limits",
     "MainServerSettings",
     "ModelSettings",

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from healsplit_flwr.config.base import Group, Options
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
-from healsplit_flwr.config.seeding import derive_seed
 from healsplit_flwr.config.server import DefenseSettings, Limits
+from healsplit_flwr.support.seeding import derive_seed
 
 
 class ClientSettings(TrainingSettings, ModelSettings, DataSettings):
@@ -30,8 +30,8 @@ class RaySettings(Group):
     gpu_fraction: float = Field(default=0.1, ge=0, le=1)
 
 
-class Settings(AttackSettings, TrainingSettings, ModelSettings, DataSettings):
-    """Every setting of a run."""
+class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
+    """What a strategy is told: everything but the attack."""
 
     rounds: int = Field(default=20, ge=1)
     participation: float = Field(default=1.0, gt=0, le=1)
@@ -57,3 +57,7 @@ class Settings(AttackSettings, TrainingSettings, ModelSettings, DataSettings):
     def participants(self, clients: int) -> int:
         """How many of `clients` are invited to a round."""
         return max(1, round(self.participation * clients))
+
+
+class Settings(AttackSettings, FederationSettings):
+    """Every setting of a run."""

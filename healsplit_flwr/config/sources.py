@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from healsplit_flwr.config.base import Group
 from healsplit_flwr.config.settings import Settings
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.plugins import absolute_reference
+from healsplit_flwr.support.plugins import absolute_reference
 
 G = TypeVar("G", bound=Group)
 

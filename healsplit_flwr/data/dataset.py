@@ -74,6 +74,12 @@ class Subset:
         images = normalize(pixels, self.dataset.task).mul_(self.contrast)
         return images, torch.from_numpy(self.dataset.labels[chosen])
 
+    def detached(self) -> "Subset":
+        """A copy in memory, through which the rest of the data set cannot be reached."""
+        rows, none, source = np.arange(len(self)), np.empty(0, np.int64), self.dataset
+        pixels, sites = np.array(source.pixels[self.indices]), source.sites[self.indices]
+        return Dataset(source.task, pixels, self.labels, rows, none, none, sites).subset(rows)
+
 
 def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:
     """Load and split a data set. Repeated calls in a process do not look at the files again."""

@@ -10,7 +10,7 @@ from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.source import first_few
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.seeds import derive_seed
+from healsplit_flwr.support.seeds import derive_seed
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from healsplit_flwr.seeds import derive_seed
+from healsplit_flwr.support.seeds import derive_seed
 
 
 def number_groups(groups: Sequence[str], count: int) -> np.ndarray:

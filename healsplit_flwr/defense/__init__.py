@@ -1,5 +1,5 @@
 """HealSplit on plain tensors. docs/method.md explains it."""
 
-from healsplit_flwr.defense.pipeline import Defense, Healing
+from healsplit_flwr.defense.round import Defense, Healing
 
 __all__ = ["Defense", "Healing"]

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from healsplit_flwr.defense.pipeline import Healing
-from healsplit_flwr.seeds import generator, seeded
+from healsplit_flwr.defense.round import Healing
+from healsplit_flwr.support.seeds import generator, seeded
 from healsplit_flwr.types import Record
 
 _BINS = 40
@@ -22,8 +22,8 @@ def snapshot(healing: Healing, records: Mapping[str, Record]) -> dict[str, Any]:
     histograms = {kind: torch.zeros(_BINS) for kind in ("trusted", "suspect")}
     rows: dict[str, list[tuple[Record, Tensor]]] = {kind: [] for kind in _POINTS}
     for name, finding in findings.items():
-        histograms["suspect" if finding.reason else "trusted"] += finding.tas.histc(_BINS, 0, 1)
-        if finding.reason:
+        histograms["suspect" if finding.suspect else "trusted"] += finding.tas.histc(_BINS, 0, 1)
+        if finding.suspect:
             rows["flagged"].append((records[name], finding.rows[finding.flagged]))
         else:
             rows["clean"].append((records[name], finding.rows[~finding.flagged]))

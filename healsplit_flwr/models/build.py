@@ -10,8 +10,8 @@ from healsplit_flwr.models.cnn import CNN
 from healsplit_flwr.models.custom import build_custom
 from healsplit_flwr.models.resnet import RESNET18, RESNET152
 from healsplit_flwr.models.vgg import VGG16
-from healsplit_flwr.plugins import is_reference, load_reference
-from healsplit_flwr.seeds import seeded
+from healsplit_flwr.support.plugins import is_reference, load_reference
+from healsplit_flwr.support.seeds import seeded
 from healsplit_flwr.types import Task
 
 MODELS: dict[str, Architecture] = {

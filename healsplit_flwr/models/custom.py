@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.base import FROZEN, Pair
-from healsplit_flwr.plugins import load_reference
+from healsplit_flwr.support.plugins import load_reference
 from healsplit_flwr.types import Task
 
 _CONTRACT = (

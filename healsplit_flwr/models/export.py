@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from healsplit_flwr.atomic import write_atomically
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.base import Halves, evaluating
-from healsplit_flwr.seeds import generator, seeded
+from healsplit_flwr.support.atomic import write_atomically
+from healsplit_flwr.support.seeds import generator, seeded
 from healsplit_flwr.types import Task
 
 FORMAT = 1

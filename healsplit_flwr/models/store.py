@@ -9,12 +9,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
-from healsplit_flwr.atomic import write_atomically
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.base import Halves
 from healsplit_flwr.models.build import build_halves
-from healsplit_flwr.plugins import absolute_reference
+from healsplit_flwr.support.atomic import write_atomically
+from healsplit_flwr.support.plugins import absolute_reference
 from healsplit_flwr.types import Task, Weights
 
 FORMAT = 1

@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from healsplit_flwr.atomic import write_atomically
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.state import pack, unpack
+from healsplit_flwr.support.atomic import write_atomically
+from healsplit_flwr.support.state import pack, unpack
 
 FORMAT = 1
 KEPT = 2

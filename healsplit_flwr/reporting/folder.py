@@ -3,8 +3,9 @@
 import json
 import platform
 import secrets
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
@@ -13,11 +14,11 @@ from typing import Any
 
 import tomli_w
 
-from healsplit_flwr.atomic import write_atomically
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.sources import read_toml
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.locks import holding
+from healsplit_flwr.support.atomic import write_atomically
+from healsplit_flwr.support.locks import holding
 
 FORMAT = 1
 METRICS, VERDICTS, SNAPSHOT = "metrics.jsonl", "verdicts.jsonl", "snapshot.json"
@@ -129,6 +130,20 @@ class RunFolder:
         """One writer at a time."""
         refusal = FolderBusy(f"Another process is still running {self.path}.")
         return holding(self.path, wait=wait, refusal=refusal)
+
+    @contextmanager
+    def working(self, wait: float = 5) -> Iterator[None]:
+        """Hold the folder, and leave the cause of a failure in it: Flower reports none to its caller."""
+        with self.locked(wait):
+            self.error_file.unlink(missing_ok=True)
+            try:
+                yield
+            except Exception as error:
+                with suppress(OSError):  # The cause may be a full disk.
+                    self.error_file.write_text(
+                        f"{error}\n" if isinstance(error, HealSplitError) else traceback.format_exc()
+                    )
+                raise
 
 
 def _encoded(lines: Sequence[Line]) -> bytes:

@@ -13,9 +13,9 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from healsplit_flwr.aggregation.layout import MAX_MAGNITUDE, find_defect, prefixed, within
-from healsplit_flwr.seeds import generator, seeded
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation, MissedQuorum
 from healsplit_flwr.strategy.replies import Finisher, read_reply
+from healsplit_flwr.support.seeds import generator, seeded
 from healsplit_flwr.transport import channel, messages
 from healsplit_flwr.transport.codec import decode
 from healsplit_flwr.types import Verdict, Weights

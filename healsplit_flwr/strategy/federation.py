@@ -1,4 +1,4 @@
-"""What a strategy works with."""
+"""What a strategy works with. Nothing here leads to a simulation's attackers or to the sites' data."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Protocol
 from flwr.serverapp import Grid
 
 from healsplit_flwr.aggregation.layout import Layout, prefixed, within
-from healsplit_flwr.config import Settings
+from healsplit_flwr.config import FederationSettings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves
 from healsplit_flwr.transport.control import Control
@@ -25,7 +25,8 @@ class MissedQuorum(HealSplitError):
 class Roster(Protocol):
     """The clients by lasting name. History follows the name, whatever node id Flower hands out."""
 
-    names: Sequence[str]
+    @property
+    def names(self) -> Sequence[str]: ...
 
     def online(self, grid: Grid, *, fewest: int) -> dict[str, int]:
         """Return the node id of each reachable client, after waiting a while for `fewest` of them."""
@@ -34,7 +35,7 @@ class Roster(Protocol):
 
 @dataclass(frozen=True)
 class Federation:
-    settings: Settings
+    settings: FederationSettings
     task: Task
     halves: Halves
     """A scratch copy of the model: load weights into it before each use."""

@@ -1,11 +1,11 @@
 """HealSplit as a Flower strategy."""
 
 import logging
-from dataclasses import replace
 from typing import Any, cast
 
 from healsplit_flwr.aggregation.guard import MIN_CLIENTS, Contribution, guarded_average
 from healsplit_flwr.aggregation.layout import Layout, prefixed, within
+from healsplit_flwr.defense.verdicts import rejected
 from healsplit_flwr.strategy.averaging import plain_average
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
@@ -68,11 +68,11 @@ class HealSplit(SplitStrategy):
                 )
                 trusted[name] = Contribution(finisher.client_half, share, work=verdict.allowance)
         layout = Layout.of(federation.halves.client)
-        client_half, rejected = guarded_average(
+        client_half, outliers = guarded_average(
             within(start, CLIENT), trusted, layout, reject_factor=settings.reject_factor
         )
-        for name, why in rejected.items():
-            verdicts[name] = replace(verdicts[name], outcome="excluded", reason=f"its client half is {why}")
+        for name, why in outliers.items():
+            verdicts[name] = rejected(verdicts[name], "client half", why)
 
         if settings.observe_only:
             self.report.metrics["substitutes.trained_on"] = 0

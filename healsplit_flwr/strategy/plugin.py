@@ -14,12 +14,12 @@ from flwr.serverapp.strategy import Strategy
 
 from healsplit_flwr.aggregation.layout import Layout, find_defect
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.seeds import derive_seed, seeded
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import Federation, MissedQuorum
 from healsplit_flwr.strategy.plugin_checks import waits_for
 from healsplit_flwr.strategy.plugin_state import load_state, save_state
 from healsplit_flwr.strategy.replies import Finisher
+from healsplit_flwr.support.seeds import derive_seed, seeded
 from healsplit_flwr.transport.messages import ARRAYS, EXAMPLES, METRICS, to_record, to_weights
 from healsplit_flwr.types import Verdict, Weights
 

@@ -7,7 +7,7 @@ from flwr.server.strategy import Strategy as LegacyStrategy
 from flwr.serverapp.strategy import Bulyan, MultiKrum, Strategy
 
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.plugins import construct, load_reference
+from healsplit_flwr.support.plugins import construct, load_reference
 
 _PORTING = (
     "uses Flower's legacy interface, flwr.server.strategy. To port it, subclass its namesake in "

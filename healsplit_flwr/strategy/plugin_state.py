@@ -7,7 +7,7 @@ from typing import Any
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
-from healsplit_flwr.state import pack, unpack
+from healsplit_flwr.support.state import pack, unpack
 from healsplit_flwr.transport.messages import to_record, to_weights
 
 

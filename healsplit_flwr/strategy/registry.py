@@ -6,7 +6,6 @@ from functools import partial
 from healsplit_flwr.aggregation.rules import RULES, build_rule
 from healsplit_flwr.config import Settings
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.plugins import is_reference
 from healsplit_flwr.strategy.averaging import Averaging
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import Federation
@@ -14,6 +13,7 @@ from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.strategy.plugin import PluginStrategy
 from healsplit_flwr.strategy.plugin_checks import build_plugin
 from healsplit_flwr.strategy.rules import RuleStrategy
+from healsplit_flwr.support.plugins import is_reference
 
 STRATEGIES = {
     "healsplit": "Detects poison on a graph and replaces it with validated substitutes",

@@ -9,11 +9,11 @@ import torch
 
 from healsplit_flwr.aggregation.layout import prefixed
 from healsplit_flwr.aggregation.rules import Rule, Updates
-from healsplit_flwr.seeds import derive_seed
+from healsplit_flwr.split.loop import train_locally
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
 from healsplit_flwr.strategy.replies import Finisher
-from healsplit_flwr.training.loop import train_locally
+from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Verdict, Weights
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from healsplit_flwr.config import MainServerSettings
-from healsplit_flwr.state import pack, unpack
+from healsplit_flwr.support.state import pack, unpack
 from healsplit_flwr.transport.channel import Endpoint, MainServerError, call_metadata
 from healsplit_flwr.transport.codec import chunks
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb

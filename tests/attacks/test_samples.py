@@ -12,9 +12,9 @@ from healsplit_flwr.data import load_dataset
 from healsplit_flwr.defense.detection.detector import RoundGraph
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
-from healsplit_flwr.seeds import generator
+from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record
-from tests.support.digits import honest_records, trained_model
+from tests.helpers.digits import honest_records, trained_model
 
 ROWS = torch.arange(200)
 

@@ -8,7 +8,7 @@ from healsplit_flwr.aggregation.layout import Layout
 from healsplit_flwr.attacks import Overview
 from healsplit_flwr.attacks.weights import Alie, Ascent, Ipm, MinMax
 from healsplit_flwr.config import DefenseSettings
-from healsplit_flwr.seeds import generator
+from healsplit_flwr.support.seeds import generator
 from tests.attacks.test_samples import Attacker
 
 

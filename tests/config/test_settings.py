@@ -9,7 +9,7 @@ import torch
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.sources import flatten, parse_assignment
 from healsplit_flwr.reporting.folder import RunFolder
-from healsplit_flwr.state import pack, unpack
+from healsplit_flwr.support.state import pack, unpack
 
 ROOT = Path(__file__).parents[2]
 KEYS = {key for key, _ in flatten(Settings().model_dump())} | {"attack-options", "strategy-options"}

@@ -5,7 +5,7 @@ from healsplit_flwr.config import TrainingSettings
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import build_halves
-from healsplit_flwr.training.learner import Replica
+from healsplit_flwr.split.learner import Replica
 
 CLIENT = "nn.Sequential(nn.Flatten(), nn.LazyLinear(8))"
 

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from healsplit_flwr.benchmark.rounds import PARTS, mean_round
 from healsplit_flwr.config import load_settings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.report import write_report
 from healsplit_flwr.reporting.report.tables import as_csv, as_latex, as_markdown
 from healsplit_flwr.reporting.scores import summarize
 from healsplit_flwr.reporting.sweep import Cell, SweepFolder
-from tests.support.local import run_locally
+from healsplit_flwr.simulation.benchmark.rounds import PARTS, mean_round
+from tests.helpers.local import run_locally
 
 HOSTILE = "=<script>$a_1$|&%</script>"
 

@@ -7,7 +7,7 @@ from flwr.app import Array
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.store import load_model
 from healsplit_flwr.strategy.registry import STRATEGIES
-from tests.support.local import LocalGrid, run_locally
+from tests.helpers.local import LocalGrid, run_locally
 
 WEIGHT = "bottleneck.weight"
 

@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import load_file
 
 from healsplit_flwr.config import load_settings
+from healsplit_flwr.coordinator.plan import check_names
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.experiment.plan import check_names
-from tests.support.local import run_locally
+from tests.helpers.local import run_locally
 
 ROOT = Path(__file__).parents[2]
 FLOWER = "flwr.serverapp.strategy:"

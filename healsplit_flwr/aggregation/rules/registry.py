@@ -16,7 +16,7 @@ from healsplit_flwr.aggregation.rules.shieldfl import ShieldFL
 from healsplit_flwr.aggregation.rules.sparsefed import SparseFed
 from healsplit_flwr.aggregation.rules.trimmed_mean import TrimmedMean
 from healsplit_flwr.errors import unknown_name
-from healsplit_flwr.plugins import construct
+from healsplit_flwr.support.plugins import construct
 
 RULES: dict[str, type[Rule]] = {
     "fedavg": FedAvg,

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from healsplit_flwr.aggregation.layout import median
-from healsplit_flwr.compute import device_of
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense.detection.features import JointSpace, RawSpace, Space
-from healsplit_flwr.defense.detection.judge import History, judge
+from healsplit_flwr.defense.detection.judge import History, Suspicion, judge
 from healsplit_flwr.defense.detection.tas import Pool, Scorer, Scores, UniformScorer, WitnessScorer
 from healsplit_flwr.defense.detection.threshold import adaptive_threshold
-from healsplit_flwr.seeds import generator
+from healsplit_flwr.support.compute import device_of
+from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record
 
 _READINGS: dict[str, tuple[Callable[..., Space], Callable[..., Scorer]]] = {
@@ -32,8 +32,11 @@ class Finding:
     flagged: Tensor
     vouched: Tensor
     """(classes,): the labels under which enough other clients hold samples to judge this one's."""
-    reason: str
-    """Empty unless the client is a suspect."""
+    suspicion: Suspicion | None = None
+
+    @property
+    def suspect(self) -> bool:
+        return self.suspicion is not None
 
 
 @dataclass(frozen=True)
@@ -92,47 +95,73 @@ def detect(
     """Needs three clients or more. The order of `records` does not matter."""
     names = sorted(records)
     shuffled = {name: torch.randperm(len(records[name]), generator=generator(seed, name)) for name in names}
+    graph = RoundGraph(
+        _draw_panel(records, shuffled, history, settings, seed), server_half, classes, settings, seed=seed
+    )
+
+    probes = {name: records[name].take(rows[: settings.probe_size]) for name, rows in shuffled.items()}
+    scores = {name: graph.probe(name, probe) for name, probe in probes.items()}
+    threshold = adaptive_threshold(
+        torch.cat([s.tas[s.judged] for s in scores.values()]).numpy(), settings.rho
+    )
+    suspects = judge(
+        scores, {name: probe.labels for name, probe in probes.items()}, classes, history, settings
+    )
+
+    extreme = _extreme_samples(records, settings.extreme_norm)
+    findings = {}
+    for name, rows in shuffled.items():
+        tas = scores[name].tas
+        vouched = torch.bincount(probes[name].labels[~scores[name].judged], minlength=classes) == 0
+        suspicion = _with_outsized(suspects.get(name), int(extreme[name].sum()), classes, settings)
+        if suspicion is None:
+            findings[name] = Finding(rows[: len(tas)], tas, tas < threshold, vouched)
+            continue
+        flagged = extreme[name][rows] | suspicion.condemned[records[name].labels[rows]]
+        if name in suspects:
+            tas = torch.cat([tas, _search(graph, name, records[name], rows[len(tas) :], flagged[len(tas) :])])
+            flagged |= tas < threshold
+        else:
+            tas = torch.cat([tas, torch.ones(len(rows) - len(tas))])
+        findings[name] = Finding(rows, tas, flagged, vouched, suspicion)
+    return Detection(findings, threshold)
+
+
+def _draw_panel(
+    records: Mapping[str, Record],
+    shuffled: Mapping[str, Tensor],
+    history: History,
+    settings: DefenseSettings,
+    seed: int,
+) -> dict[str, Record]:
+    """Choose the witnesses, and take the first of each one's `shuffled` rows."""
+    names = sorted(records)
     drawn = [names[row] for row in torch.randperm(len(names), generator=generator(seed)).tolist()]
     # Last round's suspects and tiny clients testify only if the panel cannot be filled without them.
     typical_size = float(median(torch.tensor([float(len(record)) for record in records.values()])))
     drawn.sort(key=lambda name: (history.trust.get(name) == 0, len(records[name]) < typical_size / 2))
     witnesses = drawn[: settings.witnesses]
     quota = max(1, settings.pool_size // len(witnesses))
-    panel = {name: records[name].take(shuffled[name][:quota]) for name in witnesses}
-    graph = RoundGraph(panel, server_half, classes, settings, seed=seed)
+    return {name: records[name].take(shuffled[name][:quota]) for name in witnesses}
 
-    probes = {name: rows[: settings.probe_size] for name, rows in shuffled.items()}
-    scores = {name: graph.probe(name, records[name].take(rows)) for name, rows in probes.items()}
-    threshold = adaptive_threshold(
-        torch.cat([s.tas[s.judged] for s in scores.values()]).numpy(), settings.rho
-    )
-    labels = {name: records[name].labels[rows] for name, rows in probes.items()}
-    suspects = judge(scores, labels, classes, history, settings)
 
-    extreme = _extreme_samples(records, settings.extreme_norm)
-    findings = {}
-    for name in names:
-        record, rows, tas = records[name], probes[name], scores[name].tas
-        vouched = torch.bincount(labels[name][~scores[name].judged], minlength=classes) == 0
-        reasons = [suspects[name].reason] if name in suspects else []
-        if outsized := int(extreme[name].sum()):
-            reasons.append(
-                f"{outsized} of its samples are over {settings.extreme_norm:g} times the usual size"
-            )
-        if not reasons:
-            findings[name] = Finding(rows, tas, tas < threshold, vouched, "")
-            continue
-        rows = shuffled[name]
-        flagged, rest = extreme[name][rows], torch.ones(len(rows) - len(tas))
-        if name in suspects:
-            flagged |= suspects[name].condemned[record.labels[rows]]
-            rest[flagged[len(tas) :]] = 0
-            # Samples that are lost anyway need no score, so a flood of them costs nothing.
-            for block in rest.nonzero()[:, 0].split(_SEARCH_BLOCK) if rest.any() else ():
-                rest[block] = graph.score(name, record.take(rows[len(tas) + block])).tas
-            flagged |= torch.cat([tas, rest]) < threshold
-        findings[name] = Finding(rows, torch.cat([tas, rest]), flagged, vouched, "; ".join(reasons))
-    return Detection(findings, threshold)
+def _search(graph: RoundGraph, name: str, record: Record, rows: Tensor, lost: Tensor) -> Tensor:
+    """Score `rows`. Those that are `lost` anyway get 0, so that a flood of them costs nothing."""
+    tas, wanted = torch.zeros(len(rows)), (~lost).nonzero()[:, 0]
+    for block in wanted.split(_SEARCH_BLOCK) if len(wanted) else ():
+        tas[block] = graph.score(name, record.take(rows[block])).tas
+    return tas
+
+
+def _with_outsized(
+    suspicion: Suspicion | None, count: int, classes: int, settings: DefenseSettings
+) -> Suspicion | None:
+    if not count:
+        return suspicion
+    reason = f"{count} of its samples are over {settings.extreme_norm:g} times the usual size"
+    if suspicion is None:
+        return Suspicion(reason, torch.zeros(classes, dtype=torch.bool))
+    return Suspicion(f"{suspicion.reason}; {reason}", suspicion.condemned)
 
 
 def _extreme_samples(records: Mapping[str, Record], factor: float) -> dict[str, Tensor]:

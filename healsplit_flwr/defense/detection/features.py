@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from healsplit_flwr.aggregation.layout import median
-from healsplit_flwr.compute import in_parallel
 from healsplit_flwr.models.base import evaluating
-from healsplit_flwr.seeds import generator, seeded
+from healsplit_flwr.support.compute import in_parallel
+from healsplit_flwr.support.seeds import generator, seeded
 
 MAX_WIDTH = 1024
 _AXES = 126

@@ -1,6 +1,6 @@
 """Judging clients against their peers. Tables are (clients, classes)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,25 @@ class Suspicion:
     reason: str
     condemned: Tensor
     """(classes,): labels under which so much is poison that the rest cannot be trusted either."""
+
+
+@dataclass(frozen=True)
+class _Shortfall:
+    """How far scores fall short of the peers', in units of the gap between a right and a wrong label."""
+
+    by_class: Tensor
+    counts: Tensor
+    expected: Tensor
+    """(classes,): the peers' mean score."""
+    gap: Tensor
+    variance: Tensor
+    """Of one sample's shortfall."""
+
+    @property
+    def excess(self) -> Tensor:
+        """(clients,): it estimates the poisoned share, on easy and on hard data alike."""
+        excess = (self.by_class * self.counts).sum(1) / self.counts.sum(1)
+        return excess - median(excess)
 
 
 class History:
@@ -49,44 +68,21 @@ def judge(
     history: History,
     settings: DefenseSettings,
 ) -> dict[str, Suspicion]:
-    """Name the clients that stand out, and add this round to `history`.
-
-    A client's excess is how far its scores fall short of its peers' for the same labels, in units of the gap
-    between a right and a wrong label. It estimates the poisoned share on easy and on hard data alike.
-    """
+    """Name the clients that stand out, and add this round to `history`."""
     names = [name for name in scores if scores[name].judged.any()]
     if len(names) < FEWEST_WITNESSES:
         return {}
-    tas = [scores[name].tas[scores[name].judged] for name in names]
-    declared = [labels[name][scores[name].judged] for name in names]
-    counts = torch.stack([torch.bincount(row, minlength=classes) for row in declared])
-    sums = torch.stack([torch.bincount(y, s, minlength=classes) for y, s in zip(declared, tas, strict=True)])
-    sizes, means = counts.sum(1), sums / counts.clamp_min(1)
-
-    overall = median(sums.sum(1) / sizes)
-    chance = median(torch.stack([scores[name].chance[scores[name].judged].mean() for name in names]))
-    gap = (overall - chance).clamp_min(_SMALLEST_GAP)
-    holds = (counts >= FEWEST_SAMPLES).T
-    expected = torch.where(holds.sum(1) >= FEWEST_WITNESSES, masked_median(means.T, holds), overall)
-    by_class = (expected - means) / gap * (counts > 0)
-    excess = (by_class * counts).sum(1) / sizes
-    excess -= median(excess)
+    shortfall = _measure([scores[name] for name in names], [labels[name] for name in names], classes)
+    excess, by_class = shortfall.excess, shortfall.by_class
     remembered = torch.tensor([history.excess.get(name, 0.0) for name in names])
     lasting = torch.lerp(excess.clamp(-1, 1), remembered, settings.memory)
     history.excess |= dict(zip(names, lasting.tolist(), strict=True))
 
-    variance = (
-        median(torch.stack([row.var(correction=0) for row in tas])).clamp_min(_SMALLEST_VARIANCE) / gap**2
-    )
-    now = _stands_out(excess, variance / sizes, settings.min_excess, settings.deviations)
+    noise = shortfall.variance / shortfall.counts.sum(1)
+    now = _stands_out(excess, noise, settings.min_excess, settings.deviations)
     # A client sends much the same samples each round, so rounds are worth less than independent draws.
-    for_long = _stands_out(lasting, variance / sizes / 2, settings.min_excess / 2, settings.deviations)
-    class_noise = torch.maximum(variance, expected * (1 - expected) / gap**2) / counts.clamp_min(1)
-    class_spread = masked_median(by_class.abs().T, holds) * _MAD_TO_DEVIATION
-    # Among so many classes, one's few clients agree closely by luck. The typical class sets a floor.
-    class_spread = class_spread.clamp_min(masked_median(class_spread, holds.sum(1) >= FEWEST_WITNESSES))
-    bar = (settings.deviations + 1) * torch.maximum(class_noise.sqrt(), class_spread)  # One test per class.
-    in_class = by_class > bar.clamp_min(2 * settings.min_excess)
+    for_long = _stands_out(lasting, noise / 2, settings.min_excess / 2, settings.deviations)
+    in_class = _stands_out_in_class(shortfall, settings)
 
     suspects = {}
     for row in (now | for_long | in_class.any(1)).nonzero()[:, 0].tolist():
@@ -101,6 +97,33 @@ def judge(
         condemned = (in_class[row] & (by_class[row] > _MOSTLY)) | (excess[row] > _MOSTLY)
         suspects[names[row]] = Suspicion(reason, condemned)
     return suspects
+
+
+def _measure(scores: Sequence[Scores], labels: Sequence[Tensor], classes: int) -> _Shortfall:
+    tas = [found.tas[found.judged] for found in scores]
+    declared = [row[found.judged] for row, found in zip(labels, scores, strict=True)]
+    counts = torch.stack([torch.bincount(row, minlength=classes) for row in declared])
+    sums = torch.stack([torch.bincount(y, s, minlength=classes) for y, s in zip(declared, tas, strict=True)])
+    means = sums / counts.clamp_min(1)
+
+    overall = median(sums.sum(1) / counts.sum(1))
+    chance = median(torch.stack([found.chance[found.judged].mean() for found in scores]))
+    gap = (overall - chance).clamp_min(_SMALLEST_GAP)
+    holds = (counts >= FEWEST_SAMPLES).T
+    expected = torch.where(holds.sum(1) >= FEWEST_WITNESSES, masked_median(means.T, holds), overall)
+    variance = median(torch.stack([row.var(correction=0) for row in tas])).clamp_min(_SMALLEST_VARIANCE)
+    return _Shortfall((expected - means) / gap * (counts > 0), counts, expected, gap, variance / gap**2)
+
+
+def _stands_out_in_class(shortfall: _Shortfall, settings: DefenseSettings) -> Tensor:
+    expected, holds = shortfall.expected, (shortfall.counts >= FEWEST_SAMPLES).T
+    variance = torch.maximum(shortfall.variance, expected * (1 - expected) / shortfall.gap**2)
+    noise = (variance / shortfall.counts.clamp_min(1)).sqrt()
+    spread = masked_median(shortfall.by_class.abs().T, holds) * _MAD_TO_DEVIATION
+    # Among so many classes, one's few clients agree closely by luck. The typical class sets a floor.
+    spread = spread.clamp_min(masked_median(spread, holds.sum(1) >= FEWEST_WITNESSES))
+    bar = (settings.deviations + 1) * torch.maximum(noise, spread)  # One test per class.
+    return shortfall.by_class > bar.clamp_min(2 * settings.min_excess)
 
 
 def _stands_out(values: Tensor, variance: Tensor, least: float, deviations: float) -> Tensor:

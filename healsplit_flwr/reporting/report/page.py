@@ -11,8 +11,8 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from healsplit_flwr.atomic import write_atomically
 from healsplit_flwr.reporting.report.tables import as_csv, as_latex, as_markdown
+from healsplit_flwr.support.atomic import write_atomically
 
 BLUE, ORANGE, GREEN, RED, GRAY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#555555"
 _STYLE = {

@@ -15,7 +15,7 @@ from healsplit_flwr.defense.detection.graph import among, mutual_graph, nearest,
 from healsplit_flwr.defense.detection.tas import masked_median
 from healsplit_flwr.defense.detection.threshold import NO_VALLEY, adaptive_threshold, density
 from healsplit_flwr.defense.detection.walk import pagerank
-from healsplit_flwr.seeds import generator
+from healsplit_flwr.support.seeds import generator
 
 seeds = st.integers(0, 10_000)
 

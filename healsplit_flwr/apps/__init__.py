@@ -1,0 +1,1 @@
+"""What Flower loads. The folders `client_app` and `server_app` point here."""

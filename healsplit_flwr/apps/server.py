@@ -1,0 +1,54 @@
+"""The ServerApp: from Flower's run config to a finished run or sweep."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from healsplit_flwr.config import load_settings
+from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, CoordinatorFile, read_sites
+from healsplit_flwr.coordinator.deployment import run_deployment
+from healsplit_flwr.coordinator.plan import plan_deployment, plan_simulation
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.reporting.report import write_report
+from healsplit_flwr.reporting.sweep import SweepFolder
+from healsplit_flwr.simulation.runs import run_simulation, run_sweep
+
+log = logging.getLogger("flwr")
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    torch.set_num_threads(1)  # Results would otherwise depend on the number of cores.
+    config: dict[str, Any] = dict(context.run_config)
+    resume, sweep = config.pop("resume", ""), config.pop("sweep", "")
+    coordinator = CoordinatorFile.read(Path(path)) if (path := os.environ.get(COORDINATOR_VARIABLE)) else None
+    if sweep:
+        run_sweep(grid, SweepFolder(Path(sweep), config["cells"].split()))
+        return
+    folder = RunFolder.open(Path(resume)) if resume else _new_folder(config, coordinator)
+    log.info("The run folder is %s", folder.path)
+    with folder.working():
+        if folder.deployed != bool(coordinator):
+            raise HealSplitError(
+                f"A deployed run needs a SuperLink with {COORDINATOR_VARIABLE}, and a simulation one without."
+            )
+        if coordinator:
+            run_deployment(grid, folder, coordinator)
+        else:
+            run_simulation(grid, folder)
+        write_report(folder.path)
+
+
+def _new_folder(config: dict[str, Any], coordinator: CoordinatorFile | None) -> RunFolder:
+    if not coordinator:
+        return RunFolder.create(plan_simulation(load_settings(config)).settings)
+    settings = load_settings(config, {"attack": "none"})
+    plan_deployment(settings, list(read_sites(coordinator).values()))
+    return RunFolder.create(settings, deployed=True)

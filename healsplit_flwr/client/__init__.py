@@ -1,0 +1,1 @@
+"""A site's work: its data, its half of the model and, if it is hostile, its attack."""

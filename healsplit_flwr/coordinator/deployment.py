@@ -1,0 +1,73 @@
+"""A run on real sites, which are known by the keys with which their SuperNodes authenticate."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from healsplit_flwr.config import Settings
+from healsplit_flwr.config.hosts import CoordinatorFile, read_secret, read_sites
+from healsplit_flwr.coordinator.plan import plan_deployment
+from healsplit_flwr.coordinator.runner import Runner
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.reporting.scores import Truth
+from healsplit_flwr.strategy.federation import Roster
+from healsplit_flwr.support.locks import holding
+from healsplit_flwr.transport.channel import Endpoint, Tls
+from healsplit_flwr.transport.control import Control
+from healsplit_flwr.types import Weights
+
+log = logging.getLogger("flwr")
+
+
+def run_deployment(grid: Grid, folder: RunFolder, coordinator: CoordinatorFile) -> None:
+    settings, endpoint = folder.settings(), Endpoint(coordinator.main_server, Tls.of(coordinator))
+    with (
+        only_run(coordinator),
+        closing(Control(endpoint, read_secret(coordinator.credential_file))) as control,
+    ):
+        sites = Deployment(coordinator, settings)
+        Runner(plan_deployment(settings, sites.names), folder, grid, control, sites).run()
+
+
+def only_run(coordinator: CoordinatorFile) -> AbstractContextManager[None]:
+    """The main server holds one run's state. A second run would mix its own into the first's checkpoints."""
+    refusal = HealSplitError("Another run is using this deployment. Wait for it, or stop it.")
+    return holding(coordinator.sites_dir, wait=5, refusal=refusal)
+
+
+class Deployment:
+    truth: Truth | None = None
+
+    def __init__(self, coordinator: CoordinatorFile, settings: Settings) -> None:
+        self._coordinator, self._timeout = coordinator, settings.round_timeout
+        self._starting = True
+        self.names: Sequence[str] = list(read_sites(coordinator).values())
+        self.patience = coordinator.join_seconds
+        self.effort: dict[str, float] = {}
+
+    @property
+    def roster(self) -> Roster:
+        return self
+
+    def online(self, grid: Grid, *, fewest: int) -> dict[str, int]:
+        """The first round waits for every site, and later ones only for `fewest`."""
+        wanted, self._starting = len(self.names) if self._starting else fewest, False
+        # Read anew, so that a site whose key was removed or replaced gets no further token for it.
+        sites = {key: name for key, name in read_sites(self._coordinator).items() if name in self.names}
+        deadline = time.monotonic() + self.patience
+        while True:
+            nodes = {sites[n.public_key]: n.node_id for n in grid.get_nodes() if n.public_key in sites}
+            if len(nodes) >= wanted or time.monotonic() > deadline:
+                break
+            time.sleep(1)
+        if absent := sorted(set(self.names) - nodes.keys()):
+            log.warning("Offline: %s", ", ".join(absent))
+        return nodes
+
+    def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]:
+        return list(grid.send_and_receive(orders, timeout=self._timeout))

@@ -1,0 +1,150 @@
+"""The loop over rounds. A round counts once its checkpoint is on disk."""
+
+import logging
+import math
+import time
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from flwr.app import ConfigRecord, Message
+from flwr.serverapp import Grid
+
+from healsplit_flwr.aggregation.layout import find_defect
+from healsplit_flwr.config import FederationSettings
+from healsplit_flwr.coordinator.measuring import measure
+from healsplit_flwr.coordinator.plan import Plan
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models.store import save_model
+from healsplit_flwr.reporting import scores
+from healsplit_flwr.reporting.checkpoints import Checkpoints
+from healsplit_flwr.reporting.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
+from healsplit_flwr.strategy import Federation
+from healsplit_flwr.strategy.federation import MissedQuorum, Roster
+from healsplit_flwr.transport.channel import MainServerError
+from healsplit_flwr.transport.control import Control
+from healsplit_flwr.transport.messages import to_record, to_weights
+from healsplit_flwr.types import Weights
+
+ATTEMPTS = 3
+log = logging.getLogger("flwr")
+
+
+class Clients(Protocol):
+    """A simulation or a deployment."""
+
+    truth: scores.Truth | None
+    """Of the latest round, where it is known."""
+    effort: dict[str, float]
+    """Metrics of the clients' own work in the latest round, where their word can be taken."""
+    patience: float
+    """How long a main server that went away may take to come back."""
+
+    @property
+    def roster(self) -> Roster: ...
+
+    def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]: ...
+
+
+class Runner:
+    def __init__(self, plan: Plan, folder: RunFolder, grid: Grid, control: Control, clients: Clients) -> None:
+        self._plan, self._settings, self._folder = plan, plan.settings, folder
+        self._grid, self._clients = grid, clients
+        self._federation = Federation(
+            plan.settings.only(FederationSettings), plan.task, plan.halves, control, clients.roster, plan.root
+        )
+        self._checkpoints = Checkpoints(folder.path)
+        self._state = self._recover()
+
+    def run(self) -> Line:
+        """Play the rounds that are left, and write the model and the summary."""
+        self._restore()
+        for server_round in range(self._state["round"] + 1, self._settings.rounds + 1):
+            state = self._attempt(server_round)
+            self._checkpoints.save(server_round, state)
+            self._state = state
+            for name in (VERDICTS, METRICS):
+                self._folder.append(name, state["logs"][name])
+            log.info("Round %d: accuracy %s", server_round, state["logs"][METRICS][0].get("accuracy"))
+        halves = self._federation.load(self._state["weights"])
+        save_model(self._folder.path / "model.safetensors", halves, self._settings, self._plan.task)
+        self._folder.write_json(SNAPSHOT, {"classes": self._plan.task.classes, **self._state["snapshot"]})
+        logs = self._folder.lines(METRICS), self._folder.lines(VERDICTS)
+        summary = scores.summarize(*logs, inspects_samples=self._strategy.records)
+        self._folder.write_json("summary.json", summary)
+        return summary
+
+    def _recover(self) -> dict[str, Any]:
+        """Read the last checkpoint, and bring the logs into line with it."""
+        initial = self._federation.weights()
+        state, warnings = self._checkpoints.latest()
+        state = state or {"round": 0, "weights": initial, "logs": {METRICS: [], VERDICTS: []}}
+        for warning in [*self._plan.warnings, *warnings]:
+            log.warning("%s", warning)
+        if defect := find_defect(state["weights"], initial):
+            raise HealSplitError(f"The checkpoint no longer fits the model and data of this run: {defect}.")
+        for name, lines in state["logs"].items():
+            self._folder.rewind(name, state["round"], lines)
+        return state
+
+    def _restore(self) -> None:
+        """Put both servers at the last committed round. The main server stores nothing of its own."""
+        wait = max(self._clients.patience, 10)
+        self._federation.control.start_run(self._settings.for_main_server(), self._plan.task, wait=wait)
+        self._strategy = self._plan.new_strategy(self._federation)
+        if "strategy" in self._state:
+            self._strategy.load_state_dict(self._state["strategy"])
+
+    def _attempt(self, server_round: int) -> dict[str, Any]:
+        for attempt in range(1, ATTEMPTS):
+            try:
+                return self._play(server_round)
+            except (MissedQuorum, MainServerError) as error:
+                log.warning("Round %d, attempt %d of %d: %s", server_round, attempt, ATTEMPTS, error)
+                self._restore()
+        try:
+            return self._play(server_round)
+        except MissedQuorum as error:
+            raise HealSplitError(
+                f"Round {server_round} missed its quorum {ATTEMPTS} times. {error}"
+            ) from error
+
+    def _play(self, server_round: int) -> dict[str, Any]:
+        strategy, weights, started = self._strategy, self._state["weights"], time.perf_counter()
+        orders = strategy.configure_train(server_round, to_record(weights), ConfigRecord(), self._grid)
+        replies = self._deliver(orders, weights)
+        metrics: dict[str, Any] = {"round": server_round, "seconds.training": time.perf_counter() - started}
+        arrays, _ = strategy.aggregate_train(server_round, replies)
+        assert arrays is not None
+        weights, report = to_weights(arrays), strategy.report
+        applied = not self._settings.defense.observe_only
+        audit = scores.audit_lines(
+            server_round, report.verdicts, report.samples, self._clients.truth, applied=applied
+        )
+        state = {"round": server_round, "weights": weights, "strategy": strategy.state_dict()}
+        state["snapshot"] = report.snapshot
+
+        evaluating = time.perf_counter()
+        if server_round % self._settings.evaluation_interval == 0 or server_round == self._settings.rounds:
+            metrics |= self._evaluate(server_round, weights)
+        metrics |= {key: value if math.isfinite(value) else None for key, value in report.metrics.items()}
+        metrics |= self._clients.effort
+        if report.by_class:
+            truth, classes = self._clients.truth, len(self._plan.task.classes)
+            known = {} if truth is None else scores.poison_by_class(report.verdicts, truth, classes)
+            metrics["by_class"] = report.by_class | known
+        metrics["suspected"] = [line["client"] for line in audit if line["outcome"] != "kept"]
+        ended = time.perf_counter()
+        metrics |= {"seconds.evaluation": ended - evaluating, "seconds.total": ended - started}
+        return state | {"logs": {METRICS: [scores.nested(metrics)], VERDICTS: audit}}
+
+    def _evaluate(self, server_round: int, weights: Weights) -> dict[str, float | None]:
+        if self._settings.evaluation == "central":
+            return measure(self._plan, self._federation.load(weights))
+        strategy = self._strategy
+        orders = strategy.configure_evaluate(server_round, to_record(weights), ConfigRecord(), self._grid)
+        strategy.aggregate_evaluate(server_round, self._deliver(orders, weights))
+        return scores.classification(None if strategy.confusion is None else strategy.confusion.numpy())
+
+    def _deliver(self, orders: Iterable[Message], weights: Weights) -> list[Message]:
+        listed = list(orders)
+        return self._clients.deliver(self._grid, listed, weights) if listed else []

@@ -1,1 +1,0 @@
-"""Generating substitutes for poisoned samples (Eq. 6)."""

@@ -1,1 +1,0 @@
-"""Starting `flwr run` privately, and cleaning up after it."""

@@ -1,0 +1,137 @@
+"""The main server's state during one run."""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from healsplit_flwr.aggregation.layout import Layout
+from healsplit_flwr.config import Limits, MainServerSettings
+from healsplit_flwr.defense import Defense
+from healsplit_flwr.defense.replicas import Replicas
+from healsplit_flwr.defense.snapshot import snapshot
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.main_server.seat import BatchRules, EvaluationSeat, Seat, TrainingSeat
+from healsplit_flwr.main_server.spill import Spill
+from healsplit_flwr.models import build_halves
+from healsplit_flwr.split.learner import Replica
+from healsplit_flwr.support.compute import find_device, place
+from healsplit_flwr.support.seeds import derive_seed
+from healsplit_flwr.transport import channel
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
+from healsplit_flwr.types import Task
+
+
+class Run:
+    """The server half, the defense and the current round. The ServerApp's checkpoint is their only store."""
+
+    def __init__(self, settings: MainServerSettings, task: Task, limits: Limits, *, secret: str) -> None:
+        self._settings = settings
+        self._seed = derive_seed(settings.seed, secret)
+        halves = build_halves(settings, task, self._seed)
+        self._server_half = place(halves.server.eval(), find_device(settings.device))
+        self._rules = BatchRules(halves.cut_shape, len(task.classes), settings.batch_size, limits)
+        limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
+        self._defense = Defense(len(task.classes), settings.defense, seed=self._seed)
+        self._round = pb.RoundSpec()
+        self._finished: dict[str, TrainingSeat] = {}
+        self._spill = Spill()
+        self._snapshot: Callable[[], dict[str, Any]] = dict
+        self.seats: dict[str, Seat] = {}
+        """The clients of the open round; empty between rounds."""
+
+    def open_round(self, spec: pb.RoundSpec) -> dict[str, str]:
+        self._spill.close()
+        self._round, self._finished, self._spill, self._snapshot = spec, {}, Spill(), dict
+        new_replica = self._replica_maker()
+        self.seats = {
+            name: EvaluationSeat(self._rules, self._server_half)
+            if spec.evaluate
+            else TrainingSeat(self._rules, partial(new_replica, name), self._spill, record=spec.record)
+            for name in spec.clients
+        }
+        return {name: seat.token for name, seat in self.seats.items()}
+
+    def close_round(self) -> dict[str, pb.Tally]:
+        seats, self.seats = self.seats, {}
+        tallies = {name: copy.deepcopy(seat.tally) for name, seat in seats.items()}
+        self._finished = {
+            name: seat
+            for name, seat in seats.items()
+            if isinstance(seat, TrainingSeat) and not tallies[name].failure
+        }
+        return tallies
+
+    def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
+        if not self._round.record:
+            raise HealSplitError("this round was not recorded, so it cannot be healed")
+        seats = {name: self._finished_seat(name) for name in clients}
+        records = {name: seat.record for name, seat in seats.items()}
+        replicas = Replicas(
+            {name: seat.weights for name, seat in seats.items()},
+            new=self._replica_maker(),
+            keep=self._spill.keep,
+            batch_size=self._settings.batch_size,
+            seed=derive_seed(self._seed, self._round.round),
+        )
+        healed = self._defense.heal(records, self._server_half, substitute=substitute)
+        weights = self._defense.aggregate(healed, records, replicas, self._server_half)
+        self._server_half.load_state_dict(weights)
+        verdicts = {
+            name: pb.Verdict(
+                outcome=v.outcome, reason=v.reason, flagged=v.flagged, allowance=healed.allowances[name]
+            )
+            for name, v in healed.verdicts.items()
+        }
+        self._snapshot = partial(snapshot, healed, records)
+        sent = torch.cat([record.labels for record in records.values()])
+        flagged = torch.cat([records[name].labels[list(v.flagged)] for name, v in healed.verdicts.items()])
+        return pb.HealReport(
+            verdicts=verdicts,
+            metrics=healed.metrics,
+            networks_changed=healed.networks_changed,
+            samples_by_class=sent.bincount(minlength=self._rules.classes).tolist(),
+            flagged_by_class=flagged.bincount(minlength=self._rules.classes).tolist(),
+        )
+
+    def average(self, clients: Sequence[str]) -> None:
+        seats = [self._finished_seat(name) for name in sorted(clients)]
+        mean = Layout.of(self._server_half).mean([s.weights for s in seats], [s.tally.samples for s in seats])
+        self._server_half.load_state_dict(self._server_half.state_dict() | mean)
+
+    def get(self, name: str) -> Any:
+        if name == channel.SNAPSHOT:
+            return self._snapshot()
+        if name.startswith(channel.REPLICA):
+            return self._finished_seat(name.removeprefix(channel.REPLICA)).weights
+        return self._part(name).state_dict()
+
+    def put(self, name: str, state: Any) -> None:
+        self._part(name).load_state_dict(state)
+
+    def _part(self, name: str) -> Any:
+        parts = {
+            channel.SERVER_HALF: self._server_half,
+            channel.DEFENSE_HISTORY: self._defense.history,
+            channel.DEFENSE_NETWORKS: self._defense.substituter,
+        }
+        if name not in parts:
+            raise HealSplitError(f"there is no state named {name!r}")
+        return parts[name]
+
+    def _finished_seat(self, name: str) -> TrainingSeat:
+        if name not in self._finished:
+            raise HealSplitError(f"{name!r} did not finish the last closed round")
+        return self._finished[name]
+
+    def _replica_maker(self) -> Callable[[str], Replica]:
+        """It must not refer to the run. Seats hold it, and that cycle would keep an ended run in memory."""
+        half, settings, seed, spec = self._server_half, self._settings, self._seed, self._round
+
+        def make(name: str) -> Replica:
+            own_seed = derive_seed(seed, spec.round, name)
+            return Replica(copy.deepcopy(half), settings, seed=own_seed, proximal_mu=spec.proximal_mu)
+
+        return make

@@ -1,0 +1,63 @@
+"""The shell scripts of a bundle. Each works wherever the bundle is put, and passes its arguments on."""
+
+import shlex
+
+from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, SITE_KEY
+from healsplit_flwr.provision.addresses import Address
+from healsplit_flwr.support.environment import QUIET_FLOWER, as_export
+
+_START = """\
+#!/bin/sh
+# {purpose}
+set -eu
+umask 077
+cd -- "$(dirname -- "$0")"
+# Flower would otherwise send telemetry, look for updates and install packages for each run.
+{quiet}
+export FLWR_HOME="$PWD/state" NO_PROXY="127.0.0.1${{NO_PROXY:+,$NO_PROXY}}" PYTHONUNBUFFERED=1
+"""
+
+
+def _script(purpose: str, *lines: str) -> bytes:
+    return (
+        _START.format(purpose=purpose, quiet=as_export(QUIET_FLOWER)) + "\n".join(lines) + ' "$@"\n'
+    ).encode()
+
+
+def superlink(control_port: int) -> bytes:
+    return _script(
+        "Starts the SuperLink. Keep it on loopback: whoever reaches it can run code on every host.",
+        f'export {COORDINATOR_VARIABLE}="$PWD/coordinator.toml"',
+        "mkdir -p state",
+        f"exec flower-superlink --host 127.0.0.1 --port {control_port:d} --database state/superlink.db \\",
+        "  --enable-supernode-auth --disable-runtime-dependency-installation \\",
+        '  --ssl-ca-certfile "$PWD/authority.crt" --ssl-certfile host.crt --ssl-keyfile host.key',
+    )
+
+
+def gateway() -> bytes:
+    return _script(
+        "Starts the gateway, through which sites reach the SuperLink's Fleet API and nothing else.",
+        "exec healsplit deploy gateway coordinator.toml",
+    )
+
+
+def register() -> bytes:
+    return _script(
+        "Makes the running SuperLink admit the keys in sites/, and no others.",
+        "exec healsplit deploy register coordinator.toml",
+    )
+
+
+def main_server() -> bytes:
+    return _script("Starts the main server.", "exec healsplit-main-server main-server.toml")
+
+
+def supernode(coordinator: Address) -> bytes:
+    # The path is relative because Flower's node config cannot quote every absolute one.
+    return _script(
+        "Starts this site's SuperNode.",
+        f"exec flower-supernode --superlink {shlex.quote(str(coordinator))} \\",
+        "  --root-certificates authority.crt --auth-supernode-private-key node.key \\",
+        f"  --node-config \"{SITE_KEY}='site.toml'\"",
+    )

@@ -1,0 +1,71 @@
+"""One `flwr run`, from start to clean-up."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from healsplit_flwr.config import Settings
+from healsplit_flwr.config.hosts import CoordinatorFile
+from healsplit_flwr.simulation.workspace import private_environment, write_app, write_connection
+
+_LONGEST_HOME = 36
+"""Ray puts sockets under it, and the path of a socket may not exceed 107 bytes."""
+
+
+def flwr_run(
+    run_config: Mapping[str, str], target: Settings | CoordinatorFile, *, log: Path, tick: Callable[[], None]
+) -> None:
+    """Run on a deployment, or on a private simulation sized for `target`, calling `tick` meanwhile.
+
+    Flower does not say whether the run succeeded: look in the run folder.
+    """
+    short = len(tempfile.gettempdir()) + len("/hs-12345678") <= _LONGEST_HOME
+    home = Path(tempfile.mkdtemp(prefix="hs-", dir=None if short else "/tmp"))
+    orders = {"home": str(home), "app": str(write_app(home, run_config)), "federation": ""}
+    environment = private_environment(home)
+    if isinstance(target, Settings):
+        orders["federation"] = _federation_config(target)
+        if target.ray.address:
+            environment["RAY_ADDRESS"] = target.ray.address
+            if not target.ray.address.startswith(("127.", "localhost:")):
+                del environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # It keeps Ray on loopback.
+    else:
+        trust = {"root-certificates": str(target.authority)} if target.authority else {"insecure": True}
+        write_connection(home, {"address": target.superlink, **trust})
+    with log.open("ab") as output:
+        guardian = subprocess.Popen(
+            [sys.executable, "-P", "-m", "healsplit_flwr.simulation.guardian"],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,
+            text=True,
+        )
+    assert guardian.stdin
+    try:
+        print(json.dumps(orders), file=guardian.stdin, flush=True)
+        while guardian.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                guardian.wait(0.5)
+            tick()
+    finally:
+        guardian.stdin.close()
+        guardian.wait()
+
+
+def _federation_config(settings: Settings) -> str:
+    from healsplit_flwr.support.compute import (
+        find_device,  # Importing torch would slow every command, even --help.
+    )
+
+    parts = [f"num-supernodes={settings.clients}", "client-resources-num-cpus=1"]
+    if settings.ray.workers and not settings.ray.address:
+        parts.append(f"init-args-num-cpus={settings.ray.workers}")
+    if find_device(settings.device) == "cuda":
+        parts.append(f"client-resources-num-gpus={settings.ray.gpu_fraction}")
+    return " ".join(parts)

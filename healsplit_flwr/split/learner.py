@@ -1,0 +1,83 @@
+"""One half of the model, with its optimizer, for the length of one round."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from healsplit_flwr.config import TrainingSettings
+from healsplit_flwr.models.base import FROZEN
+from healsplit_flwr.split.loss import task_loss
+from healsplit_flwr.support.compute import find_device, place
+from healsplit_flwr.support.seeds import seeded
+from healsplit_flwr.types import Weights
+
+
+class Learner:
+    """Trains `module` in place. A positive `proximal_mu` adds FedProx's pull towards the starting weights."""
+
+    def __init__(
+        self, module: nn.Module, settings: TrainingSettings, *, seed: int, proximal_mu: float = 0.0
+    ) -> None:
+        device = find_device(settings.device)
+        self.module = place(module, device)
+        self._precision = partial(torch.autocast, device, torch.bfloat16, enabled=settings.mixed_precision)
+        self.steps = 0
+        self._seed = seed
+        self._draws_randomly = True
+        self._frozen = [layer for layer in module.modules() if getattr(layer, FROZEN, False)]
+        self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self._proximal_mu = proximal_mu
+        self._anchors = [parameter.detach().clone() for parameter in self._parameters] if proximal_mu else []
+        self._optimizer = (
+            torch.optim.Adam(self._parameters, lr=settings.learning_rate, fused=True)
+            if settings.optimizer == "adam"
+            else torch.optim.SGD(self._parameters, lr=settings.learning_rate, momentum=0.9)
+        )
+
+    def forward(self, batch: Tensor) -> Tensor:
+        # One sample has no batch statistics, so it is normalized with the running ones.
+        self.module.train(len(batch) > 1)
+        for layer in self._frozen:
+            layer.training = False
+        if not self._draws_randomly:
+            return self._run(batch)
+        # Dropout draws from a stream that all threads share. Halves without it need not queue for that.
+        with seeded(self._seed, self.steps):
+            before = torch.get_rng_state()
+            output = self._run(batch)
+            self._draws_randomly = len(batch) == 1 or not torch.equal(before, torch.get_rng_state())
+        return output
+
+    def step(self) -> None:
+        for parameter, anchor in zip(self._parameters, self._anchors, strict=False):
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter.detach() - anchor, alpha=self._proximal_mu)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        self.steps += 1
+
+    def weights(self) -> Weights:
+        return dict(self.module.state_dict())
+
+    def _run(self, batch: Tensor) -> Tensor:
+        with self._precision():
+            return self.module(batch).float()
+
+
+class Replica(Learner):
+    """One client's copy of the server half."""
+
+    samples = 0
+    total_loss = 0.0
+
+    def train_on(self, smashed: Tensor, labels: Tensor) -> Tensor:
+        """Take one step, and return the gradient of the mean loss with respect to `smashed`."""
+        smashed = smashed.detach().requires_grad_()
+        loss = task_loss(self.forward(smashed.clone()), labels)  # A half may work in place.
+        loss.backward()
+        self.step()
+        self.samples += len(labels)
+        self.total_loss += loss.item() * len(labels)
+        assert smashed.grad is not None
+        return smashed.grad

@@ -1,0 +1,70 @@
+"""A client's round of training, and the loops built from the same steps."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from healsplit_flwr.config import TrainingSettings
+from healsplit_flwr.split.learner import Learner, Replica
+from healsplit_flwr.support.seeds import derive_seed, generator
+from healsplit_flwr.types import Hooks, Record, Samples, Weights
+
+Exchange = Callable[[Tensor, Tensor], Tensor]
+"""Sends smashed data and labels to a server half, and returns the gradient."""
+
+
+def train_client(
+    learner: Learner,
+    data: Samples,
+    exchange: Exchange,
+    settings: TrainingSettings,
+    *,
+    seed: int,
+    hooks: Hooks,
+) -> int:
+    """Train a client half for one round and return the number of samples sent."""
+    rng = generator(seed, "draw")
+    drawn = torch.randperm(len(data), generator=rng)[: settings.samples_per_round or None]
+    sent = 0
+    for _ in range(settings.local_epochs):
+        for rows in hooks.draw(drawn[torch.randperm(len(drawn), generator=rng)]).split(settings.batch_size):
+            images, labels = hooks.inputs(*data.batch(rows), rows)
+            smashed, labels = hooks.smashed(learner.forward(images), labels)
+            smashed.backward(exchange(smashed.detach(), labels))
+            learner.step()
+            sent += len(labels)
+    return sent
+
+
+def replay(replica: Replica, record: Record, *, batch_size: int, seed: int) -> None:
+    """Train a replica on a record, shuffled, with no client."""
+    for rows in torch.randperm(len(record), generator=generator(seed, "replay")).split(batch_size):
+        replica.train_on(record.smashed[rows], record.labels[rows])
+
+
+class _Cycled:
+    """`length` samples that go round `data`."""
+
+    def __init__(self, data: Samples, length: int) -> None:
+        self._data, self._length = data, length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return self._data.batch(rows % len(self._data))
+
+
+def train_locally(
+    client: nn.Module, server: nn.Module, data: Samples, settings: TrainingSettings, *, steps: int, seed: int
+) -> tuple[Weights, Weights]:
+    """Train copies of both halves in this process for exactly `steps` steps, and return their weights."""
+    front = Learner(copy.deepcopy(client), settings, seed=derive_seed(seed, "client"))
+    back = Replica(copy.deepcopy(server), settings, seed=derive_seed(seed, "server"))
+    once = settings.only(TrainingSettings, local_epochs=1, samples_per_round=0)
+    train_client(
+        front, _Cycled(data, steps * settings.batch_size), back.train_on, once, seed=seed, hooks=Hooks()
+    )
+    return front.weights(), back.weights()

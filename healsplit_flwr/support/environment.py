@@ -1,0 +1,30 @@
+"""The environment that keeps Flower and Ray from sending anything off the machine.
+
+Run as a program, it prints that environment as a shell command.
+"""
+
+import shlex
+from collections.abc import Mapping
+
+QUIET_FLOWER = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+}
+"""Without these, Flower sends telemetry, looks for updates and reinstalls torch for each run."""
+QUIET = QUIET_FLOWER | {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ADDRESS": "local",
+}
+"""These keep Ray on loopback too."""
+RAY_BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+"""Ray queries cloud metadata addresses, even with usage statistics off, unless this is in the home folder."""
+
+
+def as_export(variables: Mapping[str, str]) -> str:
+    return shlex.join(["export", *(f"{name}={value}" for name, value in variables.items())])
+
+
+if __name__ == "__main__":
+    print(as_export(QUIET))
