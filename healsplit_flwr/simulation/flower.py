@@ -25,7 +25,8 @@ def flwr_run(
     """
     short = len(tempfile.gettempdir()) + len("/hs-12345678") <= _LONGEST_HOME
     home = Path(tempfile.mkdtemp(prefix="hs-", dir=None if short else "/tmp"))
-    orders = {"home": str(home), "app": str(write_app(home, run_config)), "federation": ""}
+    app = write_app(home, run_config, deployed=isinstance(target, CoordinatorFile))
+    orders = {"home": str(home), "app": str(app), "federation": ""}
     environment = private_environment(home)
     if isinstance(target, Settings):
         orders["federation"] = _federation_config(target)

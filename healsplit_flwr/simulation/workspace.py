@@ -1,5 +1,6 @@
 """A throw-away home, app and configuration for Flower's commands."""
 
+import json
 import os
 import sysconfig
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ import tomli_w
 
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE
 from healsplit_flwr.support.environment import QUIET, RAY_BOOTSTRAP_FILE
-from healsplit_flwr.support.plugins import FOLDER_VARIABLE
+from healsplit_flwr.support.plugins import SEARCH_VARIABLE, search_folders
 
 CONNECTION = "healsplit"
 TUNING = {
@@ -44,7 +45,7 @@ def private_environment(home: Path) -> dict[str, str]:
             "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
             "PYTHONPATH": os.pathsep.join(search),
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
-            FOLDER_VARIABLE: str(Path.cwd()),
+            SEARCH_VARIABLE: json.dumps(search_folders()),
             "PYTHONUNBUFFERED": "1",
             "NO_COLOR": "1",
         }
@@ -57,9 +58,11 @@ def write_connection(home: Path, connection: Mapping[str, str | bool]) -> None:
     (home / "flwr" / "config.toml").write_text(tomli_w.dumps(config))
 
 
-def write_app(home: Path, run_config: Mapping[str, str]) -> Path:
+def write_app(home: Path, run_config: Mapping[str, str], *, deployed: bool) -> Path:
     """The app holds no code: it points to the installed package, so it works without a checkout."""
-    components = {"serverapp": "healsplit_flwr.apps.server:app", "clientapp": "client_app.app:app"}
+    # Sites on release 0.1.0 have only the first name. Here, a user's own `client_app` may shadow it.
+    client = "client_app.app:app" if deployed else "healsplit_flwr.apps.client:app"
+    components = {"serverapp": "healsplit_flwr.apps.server:app", "clientapp": client}
     app = {"publisher": "healsplit", "components": components, "config": dict(run_config)}
     project = {"name": "healsplit", "version": "1.0.0", "description": "HealSplit", "license": "Apache-2.0"}
     (home / "app").mkdir()

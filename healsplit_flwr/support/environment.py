@@ -3,8 +3,10 @@
 Run as a program, it prints that environment as a shell command.
 """
 
+import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 QUIET_FLOWER = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -20,6 +22,18 @@ QUIET = QUIET_FLOWER | {
 """These keep Ray on loopback too."""
 RAY_BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 """Ray queries cloud metadata addresses, even with usage statistics off, unless this is in the home folder."""
+
+
+@contextmanager
+def environment_kept() -> Iterator[None]:
+    """Undo what the block does to this process's environment. Libraries set variables as they load."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def as_export(variables: Mapping[str, str]) -> str:

@@ -4,9 +4,11 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import json
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -14,7 +16,11 @@ from typing import Any, TypeVar
 from healsplit_flwr.errors import HealSplitError, unknown_name
 
 T = TypeVar("T")
-FOLDER_VARIABLE = "HEALSPLIT_WORKING_FOLDER"
+SEARCH_VARIABLE = "HEALSPLIT_PLUGIN_FOLDERS"
+"""Hands `search_folders` on to a run's processes, as JSON."""
+_FILE_MODULE = "healsplit_plugin_"
+being_imported: ContextVar[str] = ContextVar("being_imported", default="")
+"""The plug-in whose top level is running."""
 
 
 def is_reference(name: str) -> bool:
@@ -27,15 +33,31 @@ def absolute_reference(name: str) -> str:
     return f"{Path(location).expanduser().resolve()}:{attribute}" if location.endswith(".py") else name
 
 
+def search_folders() -> list[str]:
+    """Where the process that started the run finds plug-ins: its search path, then its working folder."""
+    if inherited := os.environ.get(SEARCH_VARIABLE):
+        return list(json.loads(inherited))
+    return [str(Path(folder).absolute()) for folder in [*sys.path, "."]]
+
+
+def forget_files() -> None:
+    """Have plug-in files read anew: a notebook's user edits them between runs."""
+    for name in [name for name in list(sys.modules) if name.startswith(_FILE_MODULE)]:
+        del sys.modules[name]
+
+
 def load_reference(reference: str) -> Any:
     location, _, attribute = reference.rpartition(":")
-    # As with `python -m`, a plug-in's package may lie in the user's working folder. It shadows nothing.
-    if (folder := os.environ.get(FOLDER_VARIABLE, str(Path.cwd()))) not in sys.path:
-        sys.path.append(folder)
+    for folder in search_folders():
+        if folder not in sys.path:
+            sys.path.append(folder)  # At the end, where it shadows nothing.
+    outer = being_imported.set(location)
     try:
         module = _import_file(location) if location.endswith(".py") else importlib.import_module(location)
     except Exception as error:
         raise HealSplitError(f"Cannot import {location!r}: {type(error).__name__}: {error}") from error
+    finally:
+        being_imported.reset(outer)
     if not hasattr(module, attribute):
         names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
         raise unknown_name(f"name in {location}", attribute, names)
@@ -57,7 +79,7 @@ def construct(factory: Callable[..., T], options: Mapping[str, Any], *, name: st
 
 def _import_file(location: str) -> ModuleType:
     path = Path(location).expanduser().resolve(strict=True)
-    name = f"healsplit_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = f"{_FILE_MODULE}{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
