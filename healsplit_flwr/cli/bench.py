@@ -13,10 +13,10 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from healsplit_flwr.cli.display import console, percent
 from healsplit_flwr.cli.options import Layers, with_settings
 from healsplit_flwr.cli.sweep import play, require_finished
 from healsplit_flwr.config import Settings, load_settings
+from healsplit_flwr.launch.display import console, percent
 from healsplit_flwr.reporting.folder import RunFolder, fresh_path
 from healsplit_flwr.reporting.sweep import Cell, SweepFolder
 from healsplit_flwr.simulation.workspace import TUNING

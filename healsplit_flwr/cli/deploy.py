@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from healsplit_flwr.cli import display
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
+from healsplit_flwr.launch import display
 from healsplit_flwr.provision import bundles
 from healsplit_flwr.provision.addresses import Address
 

@@ -1,6 +1,6 @@
 """`healsplit list`."""
 
-from healsplit_flwr.cli.display import console
+from healsplit_flwr.launch.display import console
 
 
 def list_choices() -> None:

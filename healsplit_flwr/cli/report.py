@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from healsplit_flwr.cli.display import console
+from healsplit_flwr.launch.display import console
 
 
 def report(

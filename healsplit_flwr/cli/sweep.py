@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from healsplit_flwr.cli import display
 from healsplit_flwr.cli.options import Assignments
 from healsplit_flwr.cli.report import report
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.sources import parse_assignment
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.launch import display
 from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.reporting.sweep import Cell, SweepFolder, read_grid, select
 from healsplit_flwr.simulation.flower import flwr_run

@@ -20,7 +20,7 @@ from healsplit_flwr.attacks.registry import build_attacks
 from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings, TrainingSettings
 from healsplit_flwr.config.groups import DataSettings, ModelSettings, OddSite
 from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
-from healsplit_flwr.data import Dataset, Subset, load_dataset, partition
+from healsplit_flwr.data import Dataset, load_dataset, partition
 from healsplit_flwr.data.partitions import round_cap
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
@@ -33,7 +33,7 @@ from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.transport.messages import Order, Role
 from healsplit_flwr.transport.stream import open_stream
-from healsplit_flwr.types import Hooks
+from healsplit_flwr.types import Hooks, Samples
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class _Client:
     order: Order
     halves: Halves
     endpoint: Endpoint
-    train: Subset
-    test: Subset
+    train: Samples
+    test: Samples
     attack: AttackSettings
-    colluders: Subset
+    colluders: Samples
     defense: DefenseSettings
     training: TrainingSettings
     simulated: bool
@@ -56,9 +56,10 @@ class _Client:
         )
 
 
-def train(content: RecordDict, site_file: str | None) -> RecordDict:
+def train(content: RecordDict, site_file: str | None, own: Samples | None = None) -> RecordDict:
+    """Train on `own` samples, or else on this client's share of the data set that the order names."""
     started, waited = time.perf_counter(), 0.0
-    client = _prepare(content, site_file)
+    client = _prepare(content, site_file, own)
     order, half = client.order, client.halves.client
     seed = derive_seed(order.settings.seed, order.round, order.client)
     campaign = _campaign(client, seed)
@@ -100,7 +101,7 @@ def evaluate(content: RecordDict, site_file: str | None) -> RecordDict:
     return RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: len(client.test)})})
 
 
-def _prepare(content: RecordDict, site_file: str | None) -> _Client:
+def _prepare(content: RecordDict, site_file: str | None, own: Samples | None = None) -> _Client:
     order, role = messages.read_order(content)
     if bool(site_file) == bool(role):
         raise HealSplitError(
@@ -113,16 +114,12 @@ def _prepare(content: RecordDict, site_file: str | None) -> _Client:
         endpoint = Endpoint(role.main_server)
     else:
         site = SiteFile.read(Path(str(site_file)))
-        endpoint, settings = Endpoint(site.main_server, Tls.of(site)), _local_settings(order, site)
+        endpoint = Endpoint(site.main_server, Tls.of(site))
+        settings = _local_settings(order, site) if own is None else settings
         attack = AttackSettings(attack=site.attack, attack_options=site.attack_options)
         role = Role(main_server=site.main_server, shard=site.partition_id, attack=attack)
 
-    dataset = load_dataset(settings)
-    if dataset.task != order.task:
-        raise HealSplitError(f"This site reads its data as {dataset.task}, but the run needs {order.task}.")
-    shards = _shards(dataset, settings.only(DataSettings))
-    if not len(shards[role.shard]):
-        raise HealSplitError("This client has no training samples.")
+    train, test, colluders = _share(order, role, settings) if own is None else (own, own, own)
     template = _built(settings.only(ModelSettings), order.task, settings.seed)
     halves = replace(template, client=copy.deepcopy(template.client))
     if role.attack.attack != "none":  # Only an attack has a use for the server half, and it may change it.
@@ -132,15 +129,30 @@ def _prepare(content: RecordDict, site_file: str | None) -> _Client:
         order,
         halves,
         endpoint,
-        dataset.subset(shards[role.shard], contrast=settings.odd_site.contrast if role.shard == 0 else 1),
-        dataset.subset(dataset.test[role.shard :: settings.clients]),
+        train,
+        test,
         role.attack,
-        dataset.subset(np.concatenate([shards[shard] for shard in role.colluders or [role.shard]])),
+        colluders,
         role.defense,
         settings.only(
             TrainingSettings, samples_per_round=round_cap(settings.samples_per_round, role.shard, settings)
         ),
         simulated=not site_file,
+    )
+
+
+def _share(order: Order, role: Role, settings: ClientSettings) -> tuple[Samples, Samples, Samples]:
+    """This client's training and test samples, and those that it and its colluders hold together."""
+    dataset = load_dataset(settings)
+    if dataset.task != order.task:
+        raise HealSplitError(f"This site reads its data as {dataset.task}, but the run needs {order.task}.")
+    shards = _shards(dataset, settings.only(DataSettings))
+    if not len(shards[role.shard]):
+        raise HealSplitError("This client has no training samples.")
+    return (
+        dataset.subset(shards[role.shard], contrast=settings.odd_site.contrast if role.shard == 0 else 1),
+        dataset.subset(dataset.test[role.shard :: settings.clients]),
+        dataset.subset(np.concatenate([shards[shard] for shard in role.colluders or [role.shard]])),
     )
 
 

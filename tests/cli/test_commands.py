@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from healsplit_flwr.attacks.registry import ATTACKS
-from healsplit_flwr.cli import main, run
+from healsplit_flwr.cli import main
 from healsplit_flwr.data import DATASETS
+from healsplit_flwr.launch import run
 from healsplit_flwr.models import MODELS
 from healsplit_flwr.strategy.registry import STRATEGIES
 

@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""What the commands and the Python API print."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,7 +21,17 @@ _MUCH_UNJUDGED = 0.05
 
 def console(*, stderr: bool = False) -> Console:
     """Names and paths come from users, so nothing is read as markup."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    # A notebook gets plain lines: a live bar there needs widgets, and its kernel poses as a terminal.
+    terminal = False if Console().is_jupyter else None
+    return Console(
+        stderr=stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        soft_wrap=True,
+        force_jupyter=False,
+        force_terminal=terminal,
+    )
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -30,8 +40,11 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress(total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
+def progress(total: int, unit: str, *, shown: bool = True) -> Iterator[Callable[[int, str], None]]:
     """Yield a function of the count and a note. Without a terminal, each change is a line."""
+    if not shown:
+        yield lambda _done, _note: None
+        return
     output = console(stderr=True)
     columns = [
         BarColumn(),

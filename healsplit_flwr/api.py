@@ -1,0 +1,46 @@
+"""Runs from Python."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from healsplit_flwr.config.sources import read_toml
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.launch.result import RunResult
+from healsplit_flwr.launch.run import launch
+from healsplit_flwr.launch.values import plain_settings
+from healsplit_flwr.support.environment import environment_kept
+from healsplit_flwr.support.plugins import being_imported, forget_files
+from healsplit_flwr.support.references import lasting_reference
+
+__all__ = ["RunResult", "open_run", "run"]
+
+
+def run(
+    config: str | PathLike[str] | None = None,
+    *,
+    resume: str | PathLike[str] | None = None,
+    deployment: str | PathLike[str] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> RunResult:
+    """Train a split model as `healsplit run` does. Keywords override the settings in the file `config`."""
+    if plugin := being_imported.get():  # Each process of the run would otherwise start another run.
+        raise HealSplitError(
+            f'{plugin} calls run() when it is imported. Put that call under `if __name__ == "__main__":`.'
+        )
+    forget_files()
+    layers = [read_toml(Path(config).expanduser()) if config else {}]
+    layers.append(plain_settings(settings, lasting_reference))
+    with environment_kept():
+        folder = launch(layers, resume=_path(resume), deployment=_path(deployment), progress=progress)
+    return RunResult(folder.path)
+
+
+def open_run(folder: str | PathLike[str]) -> RunResult:
+    """Read a finished run."""
+    return RunResult(Path(folder))
+
+
+def _path(value: str | PathLike[str] | None) -> Path | None:
+    return None if value is None else Path(value).expanduser()

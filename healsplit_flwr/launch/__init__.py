@@ -1,0 +1,1 @@
+"""What the command and the Python API share: starting a run, showing it, and reading its result."""

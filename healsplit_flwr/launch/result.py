@@ -1,0 +1,74 @@
+"""A finished run, as tables and a model."""
+
+from collections import OrderedDict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.launch.display import percent
+from healsplit_flwr.reporting.folder import METRICS, VERDICTS, RunFolder
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from healsplit_flwr.models import Halves
+    from healsplit_flwr.types import Task
+
+_OUTCOMES = ("kept", "healed", "excluded", "failed")
+
+
+class RunResult:
+    """Reads each part when it is first used, so the tables need neither torch nor a user's model code."""
+
+    def __init__(self, folder: Path) -> None:
+        self._run = RunFolder.open(folder)
+        if (summary := self._run.summary()) is None:
+            raise HealSplitError(
+                f"{self._run.path} has not finished. Continue it with run(resume={str(self._run.path)!r}"
+                f"{', deployment=...' if self._run.deployed else ''}). {self._run.failure()}".strip()
+            )
+        self.folder: Path = self._run.path
+        self.summary: dict[str, Any] = summary
+
+    def __repr__(self) -> str:
+        accuracy = percent(self.summary["accuracy"])
+        return f"<RunResult {self.folder}: accuracy {accuracy} after round {self.summary['rounds']}>"
+
+    @cached_property
+    def rounds(self) -> pd.DataFrame:
+        """A row for each round, with the keys of metrics.jsonl."""
+        return pd.json_normalize(self._run.lines(METRICS)).set_index("round")
+
+    @cached_property
+    def sites(self) -> pd.DataFrame:
+        """A row for each client that was ever invited, summed over its rounds."""
+        audit = pd.DataFrame(self._run.lines(VERDICTS)).set_index("client")
+        counts = audit[["samples", "flagged"]].assign(**{key: audit["outcome"] == key for key in _OUTCOMES})
+        table = counts.groupby("client").sum()[[*_OUTCOMES, "samples", "flagged"]]
+        reasons = audit["reason"][audit["outcome"] != "kept"].groupby("client").last()
+        table["reason"] = reasons.reindex(table.index, fill_value="")
+        if "attacker" in audit:
+            table["attacker"] = audit["attacker"].groupby("client").any()
+        return table
+
+    @cached_property
+    def model(self) -> "nn.Module":
+        """Both halves, in eval mode. It maps normalized images to logits."""
+        from torch import nn
+
+        halves = self._stored[0]
+        return nn.Sequential(OrderedDict(client=halves.client, server=halves.server)).eval()
+
+    @property
+    def task(self) -> "Task":
+        """The class names, and the shape and normalization of the model's input."""
+        return self._stored[1]
+
+    @cached_property
+    def _stored(self) -> "tuple[Halves, Task]":
+        from healsplit_flwr.models.store import load_model
+
+        return load_model(self.folder / "model.safetensors")

@@ -1,0 +1,92 @@
+"""One run, from its settings to a finished folder."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from healsplit_flwr.config import Settings, load_settings
+from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.launch import display
+from healsplit_flwr.reporting.folder import METRICS, RunFolder, fresh_path
+from healsplit_flwr.simulation.flower import flwr_run
+
+_LOG_LINES = 8
+
+
+def launch(
+    layers: Sequence[Mapping[str, Any]],
+    *,
+    resume: Path | None,
+    deployment: Path | None,
+    progress: bool = True,
+) -> RunFolder:
+    """Check, start and await a run. A later layer of settings overrides an earlier one."""
+    coordinator = CoordinatorFile.read(deployment) if deployment else None
+    if resume:
+        if any(layers):
+            raise HealSplitError("--resume continues with the stored settings, so it takes no others.")
+        folder = _reopen(resume, coordinator, progress)
+    else:
+        settings = load_settings({"attack": "none"} if coordinator else {}, *layers)
+        fresh_path(settings.out)
+        _check_plan(settings, coordinator, progress)
+        folder = RunFolder.create(settings, deployed=bool(coordinator))
+    if folder.summary() is None:
+        _play(folder, coordinator, progress)
+    return folder
+
+
+def _reopen(path: Path, coordinator: CoordinatorFile | None, progress: bool) -> RunFolder:
+    from healsplit_flwr.reporting.checkpoints import Checkpoints
+
+    folder = RunFolder.open(path)
+    if folder.deployed != bool(coordinator):
+        raise HealSplitError(
+            f"Resume {path} {'with' if folder.deployed else 'without'} --deployment, as it was started."
+        )
+    if folder.summary() is None:
+        with folder.locked(wait=5):
+            state, warnings = Checkpoints(folder.path).latest()
+            folder.error_file.unlink(missing_ok=True)
+        display.warn(warnings)
+        if progress:
+            display.console().print(f"Resuming after round {state['round'] if state else 0}.")
+        _check_plan(folder.settings(), coordinator, progress)
+    return folder
+
+
+def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progress: bool) -> None:
+    from healsplit_flwr.coordinator.plan import plan_deployment, plan_simulation
+
+    if coordinator:
+        plan = plan_deployment(settings, list(read_sites(coordinator).values()), progress=progress)
+    else:
+        plan = plan_simulation(settings, progress=progress)
+    display.warn(plan.warnings)
+
+
+def _play(folder: RunFolder, coordinator: CoordinatorFile | None, progress: bool) -> None:
+    settings, log = folder.settings(), folder.path / "flower.log"
+    again = f"Continue it with: healsplit run --resume {folder.path}" + (
+        " --deployment ..." if coordinator else ""
+    )
+    with display.progress(settings.rounds, "rounds", shown=progress) as show:
+
+        def tick() -> None:
+            lines = folder.lines(METRICS)
+            scored = [line["accuracy"] for line in lines if line.get("accuracy") is not None]
+            show(len(lines), f"accuracy {scored[-1]:.1%}" if scored else "")
+
+        try:
+            flwr_run({"resume": str(folder.path)}, coordinator or settings, log=log, tick=tick)
+        except KeyboardInterrupt:
+            display.warn([f"The run was stopped. {again}"])
+            raise
+    if folder.summary() is None:
+        cause = folder.error_file.read_text() if folder.error_file.exists() else ""
+        if not cause and not shutil.disk_usage(folder.path).free:  # The cause could not be written either.
+            cause = f"Cannot write {folder.path}: No space left on device."
+        cause = cause or "".join(log.read_text(errors="replace").splitlines(keepends=True)[-_LOG_LINES:])
+        raise HealSplitError(f"The run did not finish.\n{cause.strip()}\nIts log is {log}. {again}")
