@@ -1,15 +1,17 @@
+import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_from_another_folder(launch, tmp_path, source):
+def install(tmp_path, source):
     """The new environment borrows this one's dependencies, but not its editable install of the checkout."""
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
@@ -23,9 +25,34 @@ def test_an_installed_copy_runs_from_another_folder(launch, tmp_path, source):
         body = script.read_text().partition("\n")[2]
         (tmp_path / "venv/bin" / script.name).write_text(f"#!{tmp_path}/venv/bin/python\n{body}")
         (tmp_path / "venv/bin" / script.name).chmod(0o755)
+    return packages
 
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_from_another_folder(launch, tmp_path, source):
+    packages = install(tmp_path, source)
     where = launch(tmp_path / "venv/bin/python", "-c", "import server_app; print(server_app.__file__)")
     assert str(packages) in where.finish()[1]
     flags = ["--clients=5", "--rounds=1", "--samples-per-round=128", "--out=run"]
     code, output = launch(tmp_path / "venv/bin/healsplit", "run", *flags).finish()
     assert code == 0 and (tmp_path / "run/report/report.html").exists(), output
+
+
+@pytest.mark.slow
+def test_the_example_app_catches_its_label_flipper_with_an_installed_wheel(launch, tmp_path):
+    packages = install(tmp_path, "wheel")
+    assert (packages / "healsplit_flwr/py.typed").exists()
+    assert (packages / "client_app/app.py").exists()  # The example's modules must win over these.
+    app = shutil.copytree(ROOT / "examples/flower_app", tmp_path / "app")
+    (line,) = re.findall(r"^\(\. .*flwr run.*$", (ROOT / "docs/api.md").read_text(), re.M)
+    environment = os.environ | {"PATH": f"{tmp_path}/venv/bin:{os.defpath}", "PYTHONPATH": ""}
+    flower = launch("sh", "-c", line, folder=app, environment=environment)
+    _, output = flower.finish()
+    flippers = set(re.findall(r"Client (\d+) flips its labels", output))
+    suspects = re.findall(r"Round (\d): client (\d+) (?:healed|excluded)", output)
+    assert len(flippers) == 1 and {name for _, name in suspects} == flippers, output
+    assert {"3", "4", "5"} <= {number for number, _ in suspects}, output
+    assert float(re.findall(r"Final accuracy: ([\d.]+)%", output)[0]) > 75
+    psutil.wait_procs(flower.processes(), timeout=60)
+    assert not flower.processes()
