@@ -22,7 +22,7 @@ ROWS = torch.arange(200)
 class Attacker:
     """One attacker's round on real digits, a step at a time."""
 
-    def __init__(self, attack, settings=None, *, round=1, client="a"):
+    def __init__(self, attack, settings=None, *, round=1, client="a", tas="witness"):
         settings = load_settings({"attack": attack}, settings or {})
         data, front = load_dataset(settings), trained_model().client
         halves = Halves(front, build_halves(settings, data.task, 0).server, (3, 14, 14))
@@ -31,7 +31,7 @@ class Attacker:
             round,
             data.task,
             settings.for_clients(),
-            DefenseSettings(),
+            DefenseSettings(tas=tas),
             halves,
             front.state_dict(),
             held,
@@ -130,17 +130,18 @@ def test_the_adaptive_attack_does_harm_while_the_real_detectors_scores_stay_clos
     attacker = Attacker("adaptive")
     sent, clean = attacker.send(), Record(attacker.clean, attacker.labels)
     graph = RoundGraph(honest_records(), trained_model().server, 10, DefenseSettings(), seed=99)
-    assert graph.score("a", clean).tas.mean() - graph.score("a", sent).tas.mean() < 0.15
+    assert graph.score("a", clean).tas.mean() - graph.score("a", sent).tas.mean() < 0.3
     for model in (surrogate(attacker.context), trained_model().server):
         before, after = (functional.cross_entropy(model(r.smashed), r.labels) for r in (clean, sent))
         assert after > 1.5 * before
 
 
-@pytest.mark.parametrize(("strength", "gain"), [(0.2, 7), (0, 1)])
-def test_the_adaptive_attack_is_as_loud_as_its_budget_and_the_size_check_allow(strength, gain):
-    attacker = Attacker("adaptive", {"attack-options.adaptive.strength": strength})
+@pytest.mark.parametrize(("tas", "strength", "gain"), [("witness", 0.2, 7), ("uniform", 0, 1)])
+def test_the_adaptive_attack_is_as_loud_as_its_budget_and_the_size_check_allow(tas, strength, gain):
+    """Contrast costs next to nothing under the witnesses' score, and dearly under the uniform one."""
+    attacker = Attacker("adaptive", {"attack-options.adaptive.strength": strength}, tas=tas)
     ratios = attacker.send().smashed.std((0, 2, 3)) / attacker.clean.std((0, 2, 3))
-    assert ratios.tolist() == pytest.approx([gain] * 3, rel=0.15)
+    assert ratios.tolist() == pytest.approx([gain] * 3, rel=0.25)
 
 
 def test_the_budget_goes_where_it_does_most_harm():

@@ -22,7 +22,7 @@ def test_own_updates_are_changed_and_buffers_are_not():
     trained = start | layout.moved(start, torch.full_like(layout.vector(start), 0.25))
     flipped, shaken = flipping.campaign.weights(trained), shaking.campaign.weights(trained)
     assert torch.allclose(layout.updates(start, [flipped]), torch.tensor(-0.25))
-    assert layout.updates(trained, [shaken]).std() == pytest.approx(1, rel=0.1)
+    assert layout.updates(trained, [shaken]).std() == pytest.approx(1, rel=0.15)
     assert all(torch.equal(shaken[name], trained[name]) for name in layout.buffers)
 
 

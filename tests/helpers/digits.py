@@ -1,4 +1,8 @@
-"""Real digits and a briefly trained model, for tests of the defense on plain tensors."""
+"""Real digits and a briefly trained model, for tests of the defense on plain tensors.
+
+Processors round differently, and training magnifies that until the weights differ by a tenth or more. Each
+processor thus tests another model, as another seed would: a bound must hold for any seed, with room to spare.
+"""
 
 from functools import cache
 
@@ -12,29 +16,17 @@ from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record
 
 
-@cache
-def trained_model():
-    settings = Settings()
-    data = load_dataset(settings)
-    halves = build_halves(settings, data.task, seed=0)
-    weights = train_locally(
-        halves.client, halves.server, data.subset(data.train), settings, steps=250, seed=0
-    )
-    for half, trained in zip((halves.client, halves.server), weights, strict=True):
-        half.eval().load_state_dict(trained)
-    return halves
+def trained_model(seed=0):
+    return _trained_model(seed)
 
 
-@cache
-def smashed_digits(split="train"):
-    data = load_dataset(Settings())
-    samples = data.subset(getattr(data, split))
-    images, labels = samples.batch(torch.randperm(len(samples), generator=generator(split)))
-    return Record(trained_model().client(images).detach().contiguous(), labels)
+def smashed_digits(split="train", seed=0):
+    """`seed` chooses the model and the order of the samples."""
+    return _smashed_digits(split, seed)
 
 
-def honest_records(clients=8, size=150):
-    digits = smashed_digits()
+def honest_records(clients=8, size=150, seed=0):
+    digits = smashed_digits(seed=seed)
     return {f"c{number}": digits.take(torch.arange(size) + number * size) for number in range(clients)}
 
 
@@ -47,3 +39,25 @@ def mislabeled(record, share=1.0):
 def noisy(record, strength=3.0):
     noise = torch.randn(record.smashed.shape, generator=generator("noise", int(record.labels.sum())))
     return Record(record.smashed + strength * record.smashed.std() * noise, record.labels)
+
+
+@cache
+def _trained_model(seed):
+    settings = Settings()
+    data = load_dataset(settings)
+    halves = build_halves(settings, data.task, seed=seed)
+    weights = train_locally(
+        halves.client, halves.server, data.subset(data.train), settings, steps=250, seed=seed
+    )
+    for half, trained in zip((halves.client, halves.server), weights, strict=True):
+        half.eval().load_state_dict(trained)
+    return halves
+
+
+@cache
+def _smashed_digits(split, seed):
+    data = load_dataset(Settings())
+    samples = data.subset(getattr(data, split))
+    order = generator(split, seed) if seed else generator(split)
+    images, labels = samples.batch(torch.randperm(len(samples), generator=order))
+    return Record(trained_model(seed).client(images).detach().contiguous(), labels)

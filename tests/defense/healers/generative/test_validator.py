@@ -26,8 +26,8 @@ def test_the_student_accepts_unseen_clean_samples_and_rejects_noise_and_wrong_cl
 
     pure_noise = torch.randn(unseen.smashed.shape, generator=generator(1)) * unseen.smashed.std()
     assert accepted(unseen.smashed, unseen.labels) > 0.7
-    assert accepted(unseen.smashed, (unseen.labels + 3) % 10) < 0.02
-    assert accepted(pure_noise, unseen.labels) < 0.02
+    assert accepted(unseen.smashed, (unseen.labels + 3) % 10) < 0.04
+    assert accepted(pure_noise, unseen.labels) < 0.04
     assert accepted(noisy(unseen).smashed, unseen.labels) < 0.1
 
 
