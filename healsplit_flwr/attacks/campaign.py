@@ -41,7 +41,7 @@ class Campaign(Hooks):
 
     def inputs(self, images: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         self._batch_ranks, self._left = self._ranks[rows], self._left - len(rows)
-        self._context.memo["last batch"] = self._left == 0
+        self._context.memo.update({"rows": rows, "last batch": self._left == 0})
         self._changed.append(torch.zeros(len(rows), dtype=torch.bool))
         return self._apply("inputs", images, labels)
 

@@ -6,17 +6,18 @@ import torch
 from torch import Tensor
 
 from healsplit_flwr.attacks.base import Attack, AttackContext, require_class
+from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Task
 
 
 @dataclass(kw_only=True)
 class _Relabel(Attack):
-    def relabel(self, labels: Tensor, classes: int) -> Tensor:
+    def relabel(self, labels: Tensor, context: AttackContext) -> Tensor:
         raise NotImplementedError
 
     def inputs(self, images: Tensor, labels: Tensor, context: AttackContext) -> tuple[Tensor, Tensor]:
         changed = torch.rand(len(labels), generator=context.rng) < self.strength
-        return images, torch.where(changed, self.relabel(labels, len(context.task.classes)), labels)
+        return images, torch.where(changed, self.relabel(labels, context), labels)
 
 
 @dataclass(kw_only=True)
@@ -29,8 +30,8 @@ class LabelShift(_Relabel):
         if not isinstance(self.shift, int) or self.shift % len(task.classes) == 0:
             raise ValueError(f"shift must be a whole number that changes the label, not {self.shift!r}")
 
-    def relabel(self, labels: Tensor, classes: int) -> Tensor:
-        return (labels + self.shift) % classes
+    def relabel(self, labels: Tensor, context: AttackContext) -> Tensor:
+        return (labels + self.shift) % len(context.task.classes)
 
 
 @dataclass(kw_only=True)
@@ -42,7 +43,7 @@ class ConstantLabel(_Relabel):
     def check(self, task: Task) -> None:
         require_class("target", self.target, task)
 
-    def relabel(self, labels: Tensor, classes: int) -> Tensor:
+    def relabel(self, labels: Tensor, context: AttackContext) -> Tensor:
         return torch.full_like(labels, self.target)
 
 
@@ -57,5 +58,17 @@ class TargetedFlip(_Relabel):
         require_class("source", self.source, task)
         require_class("target", self.target, task)
 
-    def relabel(self, labels: Tensor, classes: int) -> Tensor:
+    def relabel(self, labels: Tensor, context: AttackContext) -> Tensor:
         return labels.masked_fill(labels == self.source, self.target)
+
+
+@dataclass(kw_only=True)
+class RandomLabel(_Relabel):
+    summary = "Gives each sample a wrong label at random, the same in every round"
+
+    def relabel(self, labels: Tensor, context: AttackContext) -> Tensor:
+        classes = len(context.task.classes)
+        shifts = [
+            1 + derive_seed(context.shared_seed, row) % (classes - 1) for row in context.memo["rows"].tolist()
+        ]
+        return (labels + torch.tensor(shifts)) % classes

@@ -14,6 +14,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "lp": labels.LabelShift,
     "lp-targeted": labels.TargetedFlip,
     "lp-constant": labels.ConstantLabel,
+    "lp-random": labels.RandomLabel,
     "dp": samples.InputNoise,
     "dp-opt": optimized.OptimizedInputs,
     "backdoor": samples.Backdoor,
