@@ -1,9 +1,10 @@
 """Plain values that the layers pass to one another."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+import torch
 from torch import Tensor
 
 Weights = dict[str, Tensor]
@@ -12,7 +13,7 @@ Weights = dict[str, Tensor]
 Readable = Mapping[str, Tensor]
 """Weights that are only read. They may be on disk."""
 
-Outcome = Literal["kept", "healed", "excluded", "failed"]
+Outcome = Literal["kept", "repaired", "healed", "excluded", "failed"]
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Record:
     def take(self, rows: Tensor) -> "Record":
         return Record(self.smashed[rows], self.labels[rows])
 
+    @staticmethod
+    def joined(parts: Sequence["Record"]) -> "Record":
+        return Record(torch.cat([part.smashed for part in parts]), torch.cat([part.labels for part in parts]))
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -59,6 +64,8 @@ class Verdict:
     reason: str = ""
     flagged: tuple[int, ...] = ()
     """Rows of the client's record that the defense took out."""
+    relabeled: tuple[int, ...] = ()
+    """Rows that were trained on under another label than the declared one."""
 
 
 class Hooks:

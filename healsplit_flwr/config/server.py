@@ -1,16 +1,32 @@
 """Settings of the defense and of the main server's door. docs/settings.md describes each."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
-from healsplit_flwr.config.base import Group
+from healsplit_flwr.config.base import Group, Options
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.plugins import absolute_reference, is_reference
 
 LABEL_BYTES = 8
 
 
+def _one_of(*built_in: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in built_in and not is_reference(name):
+            raise ValueError(f"expected {', '.join(built_in)} or file.py:Class")
+        return absolute_reference(name)
+
+    return AfterValidator(check)
+
+
 class DefenseSettings(Group):
+    variant: Literal["full", "paper"] = "full"
+    trust: Literal["peers", "root"] = "peers"
+    detector: Annotated[str, _one_of("tas")] = "tas"
+    detector_options: Options = Field(default_factory=dict)
+    healer: Annotated[str, _one_of("generative", "resample")] = "generative"
+    healer_options: Options = Field(default_factory=dict)
     observe_only: bool = False
     measure_variance: bool = False
 
@@ -44,6 +60,15 @@ class DefenseSettings(Group):
     weight_cap: float = Field(default=2.0, ge=1)
     max_size_ratio: float = Field(default=10.0, ge=1)
     extreme_norm: float = Field(default=10.0, gt=1)
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.trust == "root" and (self.variant, self.tas) != ("full", "witness"):
+            raise ValueError('trust = "root" needs variant = "full" and tas = "witness"')
+        for role, options in (("detector", self.detector_options), ("healer", self.healer_options)):
+            if options and not is_reference(getattr(self, role)):
+                raise ValueError(f"{role}-options are for a {role} of your own")
+        return self
 
 
 class Limits(Group):

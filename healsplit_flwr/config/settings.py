@@ -43,16 +43,25 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     round_timeout: float = Field(default=3600.0, gt=0)
     quorum: float = Field(default=0.5, gt=0, le=1)
     out: str = ""
+    root_dir: str = ""
     defense: DefenseSettings = DefenseSettings()
     limits: Limits = Limits()
     ray: RaySettings = RaySettings()
 
+    @property
+    def uses_root(self) -> bool:
+        return self.strategy == "fltrust" or (
+            self.defense.trust == "root" and self.strategy.startswith("healsplit")
+        )
+
     def for_clients(self) -> ClientSettings:
-        root_samples = self.root_samples if self.strategy == "fltrust" else 0
+        root_samples = self.root_samples if self.uses_root and not self.root_dir else 0
         return self.only(ClientSettings, seed=derive_seed(self.seed, "clients"), root_samples=root_samples)
 
     def for_main_server(self) -> MainServerSettings:
-        return self.only(MainServerSettings, seed=derive_seed(self.seed, "main server"))
+        changes = {"healer": "resample"} if self.strategy == "healsplit-resample" else {}
+        defense = self.defense.only(DefenseSettings, **changes)
+        return self.only(MainServerSettings, seed=derive_seed(self.seed, "main server"), defense=defense)
 
     def participants(self, clients: int) -> int:
         """How many of `clients` are invited to a round."""

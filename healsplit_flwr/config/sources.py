@@ -49,11 +49,12 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def parse(group: type[G], *layers: Mapping[str, Any]) -> G:
     """Validate layers of nested or dotted keys. A later layer overrides an earlier one."""
     fields = dict(_fields(group))
+    open_tables = tuple(f"{name}." for name in fields if name.endswith("-options"))
     nested: dict[str, Any] = {}
     for layer in layers:
         for key, value in flatten(layer):
             *tables, last = path = key.replace("_", "-").split(".")
-            if ".".join(path) not in fields and not (path[0] in fields and path[0].endswith("-options")):
+            if (dotted := ".".join(path)) not in fields and not dotted.startswith(open_tables):
                 raise unknown_name("setting", key, fields)
             table = nested
             for name in tables:
@@ -70,7 +71,7 @@ def parse(group: type[G], *layers: Mapping[str, Any]) -> G:
 def load_settings(*layers: Mapping[str, Any]) -> Settings:
     """Build a run's settings, with paths made absolute: its processes start in other folders."""
     settings = parse(Settings, *layers)
-    paths = {"data_dir": settings.data_dir, "out": settings.out}
+    paths = {"data_dir": settings.data_dir, "root_dir": settings.root_dir, "out": settings.out}
     return settings.only(
         Settings,
         model=absolute_reference(settings.model),
@@ -92,6 +93,10 @@ def _explain(problem: Any, fields: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
         return f"The setting {key!r} is missing."
+    if (
+        isinstance(problem["input"], dict) and key not in fields
+    ):  # A group whose settings do not fit each other.
+        return f"In {key or 'the settings'}: {problem['msg'].removeprefix('Value error, ')}."
     if get_origin(fields.get(key)) is Literal:
         return str(unknown_name(key, str(problem["input"]), map(str, get_args(fields[key]))))
     hint = " Ratios are fractions: 0.2 is 20%." if key.endswith("-ratio") else ""

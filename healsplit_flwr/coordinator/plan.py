@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,12 +12,14 @@ from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.attacks import Attack
 from healsplit_flwr.attacks.registry import build_attacks, find_attacks
 from healsplit_flwr.config import Settings
-from healsplit_flwr.data import Dataset, describe_task, load_dataset, partition
+from healsplit_flwr.data import Dataset, Subset, describe_task, load_dataset, partition
 from healsplit_flwr.data.registry import find_source
+from healsplit_flwr.data.root import load_root
 from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.models import MODELS, Halves, build_halves
 from healsplit_flwr.strategy import Federation, SplitStrategy
 from healsplit_flwr.strategy.registry import choose_strategy
+from healsplit_flwr.strategy.root import check_root
 from healsplit_flwr.support.compute import find_device
 from healsplit_flwr.support.plugins import is_reference, load_reference
 from healsplit_flwr.support.seeds import derive_seed, generator
@@ -104,9 +107,8 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     held = np.concatenate([np.empty(0), *(dealt.clients[shards[name]] for name in attackers)])
     cast = Cast(shards, attackers, attacks, dataset.subset(held))
     new_strategy = choose_strategy(settings, clients=len(shards), attackers=cast.active)
-    return Plan(
-        settings, task, halves, new_strategy, dataset, dataset.subset(dealt.root).detached(), cast, warnings
-    )
+    root = _root(settings, task, dataset.subset(dealt.root), warnings)
+    return Plan(settings, task, halves, new_strategy, dataset, root, cast, warnings)
 
 
 def plan_deployment(settings: Settings, sites: Sequence[str], *, progress: bool = False) -> Plan:
@@ -120,9 +122,24 @@ def plan_deployment(settings: Settings, sites: Sequence[str], *, progress: bool 
     if settings.evaluation == "central" or shared.root_samples:
         dataset = load_dataset(shared, progress)
         order = torch.randperm(len(dataset.train), generator=generator(settings.seed, "root"))
-        root = dataset.subset(dataset.train[order[: shared.root_samples].numpy()]).detached()
+        root = dataset.subset(dataset.train[order[: shared.root_samples].numpy()])
     halves, warnings = _initial_halves(settings, task), _too_few(settings, len(sites))
-    return Plan(settings, task, halves, new_strategy, dataset, root, None, warnings)
+    return Plan(
+        settings, task, halves, new_strategy, dataset, _root(settings, task, root, warnings), None, warnings
+    )
+
+
+def _root(settings: Settings, task: Task, drawn: Subset | None, warnings: list[str]) -> Subset | None:
+    """The server's own samples: those in `root-dir`, or else those `drawn` from the training data."""
+    if not settings.uses_root:
+        if settings.root_dir and settings.strategy.startswith("healsplit"):
+            warnings.append("root-dir is not used, because defense.trust is not root.")
+        return None
+    root = load_root(Path(settings.root_dir), task) if settings.root_dir else drawn
+    assert root is not None
+    if settings.strategy.startswith("healsplit"):
+        warnings += check_root(torch.from_numpy(root.labels), task)
+    return root.detached()
 
 
 def _initial_halves(settings: Settings, task: Task) -> Halves:

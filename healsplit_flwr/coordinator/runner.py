@@ -69,7 +69,7 @@ class Runner:
         save_model(self._folder.path / "model.safetensors", halves, self._settings, self._plan.task)
         self._folder.write_json(SNAPSHOT, {"classes": self._plan.task.classes, **self._state["snapshot"]})
         logs = self._folder.lines(METRICS), self._folder.lines(VERDICTS)
-        summary = scores.summarize(*logs, inspects_samples=self._strategy.records)
+        summary = scores.summarize(*logs, inspects_samples=self._strategy.mends)
         self._folder.write_json("summary.json", summary)
         return summary
 
@@ -132,6 +132,8 @@ class Runner:
             truth, classes = self._clients.truth, len(self._plan.task.classes)
             known = {} if truth is None else scores.poison_by_class(report.verdicts, truth, classes)
             metrics["by_class"] = report.by_class | known
+        if report.camps:
+            metrics["camps"] = report.camps
         metrics["suspected"] = [line["client"] for line in audit if line["outcome"] != "kept"]
         ended = time.perf_counter()
         metrics |= {"seconds.evaluation": ended - evaluating, "seconds.total": ended - started}

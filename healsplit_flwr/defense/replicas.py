@@ -1,19 +1,26 @@
 """A round's replicas: replaying a suspect's, and deciding what each one adds to the average."""
 
+import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import torch
 from torch import nn
 
-from healsplit_flwr.aggregation.guard import MIN_CLIENTS, Contribution
-from healsplit_flwr.aggregation.layout import find_defect
+from healsplit_flwr.aggregation.guard import Contribution
+from healsplit_flwr.aggregation.layout import find_defect, median
+from healsplit_flwr.config import TrainingSettings
+from healsplit_flwr.defense.intake import Intake
 from healsplit_flwr.defense.verdicts import Case
 from healsplit_flwr.defense.vetting import failing_sites
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.loop import replay
+from healsplit_flwr.split.refit import Share, refit
 from healsplit_flwr.support.compute import in_parallel
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Readable, Record, Weights
+
+_LOUDEST = 2
 
 
 @dataclass(frozen=True)
@@ -23,26 +30,78 @@ class Replicas:
     """Makes a client's replica as it was when the round began."""
     keep: Callable[[Weights], Readable]
     """Puts finished weights aside, perhaps on disk."""
-    batch_size: int
+    settings: TrainingSettings
     seed: int
 
-    def replayed(
+    def contributions(
+        self,
+        healed: Mapping[str, Record],
+        intakes: Mapping[str, Intake],
+        cases: Mapping[str, Case],
+        server_half: nn.Module,
+    ) -> dict[str, Contribution]:
+        """What goes into the average. `healed` holds the records on which replicas are trained again."""
+        parts = self._replayed(healed, cases, dict(server_half.state_dict()))
+        return dict(
+            sorted(
+                (
+                    parts
+                    | self._vetted(intakes, {n: c for n, c in cases.items() if n not in healed}, server_half)
+                ).items()
+            )
+        )
+
+    def refitted(
+        self,
+        average: Weights,
+        intakes: Mapping[str, Intake],
+        cases: Mapping[str, Case],
+        server_half: nn.Module,
+    ) -> Weights:
+        """Refit on the trusted clients' sound samples. A client weighs no more here than in the average."""
+        trusted = {
+            n: intake
+            for n, intake in intakes.items()
+            if not cases[n].suspect and cases[n].replica_fault is None
+        }
+        if not trusted:
+            return average
+        spreads = {
+            name: intake.sent.smashed.flatten(1).std(1, correction=0) for name, intake in trusted.items()
+        }
+        # A few loud samples would set BatchNorm's statistics, and here no median protects them.
+        usual = median(
+            torch.stack([spreads[name][intake.sound].quantile(0.9) for name, intake in trusted.items()])
+        )
+        size, shares = statistics.median(len(intake.sent) for intake in intakes.values()), []
+        for name, intake in trusted.items():
+            rows = (intake.sound & ~intake.mending.doubted & (spreads[name] <= _LOUDEST * usual)).nonzero()[
+                :, 0
+            ]
+            shares.append(Share(intake.record, rows, min(len(rows), cases[name].allowance * size)))
+        return refit(server_half, average, shares, self.settings, seed=self.seed)
+
+    def _replayed(
         self, healed: Mapping[str, Record], cases: Mapping[str, Case], start: Weights
     ) -> dict[str, Contribution]:
         """Train each healed client's replica again. One that breaks is noted in its case."""
 
         def rebuild(name: str) -> Contribution | None:
             replica, case = self.new(name), cases[name]
-            replay(replica, healed[name], batch_size=self.batch_size, seed=derive_seed(self.seed, name))
+            replay(
+                replica, healed[name], batch_size=self.settings.batch_size, seed=derive_seed(self.seed, name)
+            )
             if defect := find_defect(weights := replica.weights(), start):
                 case.replica_fault = f"broken: {defect}"
                 return None
-            return Contribution(self.keep(weights), case.allowance, work=case.allowance, synthetic=True)
+            return Contribution(
+                self.keep(weights), case.allowance, work=case.allowance, synthetic=case.suspect
+            )
 
         return {name: part for name, part in zip(healed, in_parallel(rebuild, healed), strict=True) if part}
 
-    def vetted(
-        self, records: Mapping[str, Record], cases: Mapping[str, Case], server_half: nn.Module
+    def _vetted(
+        self, intakes: Mapping[str, Intake], cases: Mapping[str, Case], server_half: nn.Module
     ) -> dict[str, Contribution]:
         """The trusted clients' replicas. A large site's counts in full only if it passes the vetting."""
         trusted = {name: case.allowance for name, case in cases.items() if not case.suspect}
@@ -50,7 +109,8 @@ class Replicas:
             name: Contribution(self.trained[name], allowance, work=allowance, reach=max(1, allowance))
             for name, allowance in trusted.items()
         }
-        if len(cases) >= MIN_CLIENTS:
+        if intakes:
+            records = {name: intake.record for name, intake in intakes.items()}
             for name in failing_sites(server_half, trusted, records, self.trained, seed=self.seed):
                 parts[name] = Contribution(self.trained[name], 1, work=trusted[name])
                 cases[

@@ -1,54 +1,41 @@
-"""One round of the defense, from top to bottom: detect, decide whom to trust, heal, guard."""
+"""One round of the defense, from top to bottom: mend, decide whom to trust, detect, heal, guard, refit."""
 
 import copy
 import statistics
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from healsplit_flwr.aggregation.guard import MIN_CLIENTS, guarded_average
 from healsplit_flwr.aggregation.layout import Layout
 from healsplit_flwr.config import DefenseSettings
-from healsplit_flwr.defense.detection.detector import Detection, detect
-from healsplit_flwr.defense.detection.judge import History
+from healsplit_flwr.defense.detection.camps import find_camps
+from healsplit_flwr.defense.detection.detector import Detection, find, outsized
+from healsplit_flwr.defense.detection.judge import judge
+from healsplit_flwr.defense.detection.survey import Survey, survey
 from healsplit_flwr.defense.healers.generative.substitution import Substituter
 from healsplit_flwr.defense.healers.replacing import replace_flagged
+from healsplit_flwr.defense.healers.suppliers import PluginSupplier, Resampler, Supplier
+from healsplit_flwr.defense.healing import Healing, conclude, timing
+from healsplit_flwr.defense.history import History
+from healsplit_flwr.defense.intake import Intake, sift
+from healsplit_flwr.defense.mending import Mender, Mending
+from healsplit_flwr.defense.plugins import ask_detector, build_plugins
 from healsplit_flwr.defense.replicas import Replicas
-from healsplit_flwr.defense.trust import allowance
+from healsplit_flwr.defense.trust import (
+    Trust,
+    allowance,
+    among_peers,
+    draw_panel,
+    from_root,
+    standard_setters,
+)
 from healsplit_flwr.defense.variance import gradient_variance
 from healsplit_flwr.defense.verdicts import Case
 from healsplit_flwr.support.compute import device_of, is_placed, place
 from healsplit_flwr.support.seeds import derive_seed
-from healsplit_flwr.types import Record, Verdict, Weights
-
-
-@dataclass
-class Healing:
-    verdicts: dict[str, Verdict]
-    allowances: dict[str, float]
-    """How many median clients' samples each client counts for."""
-    records: dict[str, Record] = field(default_factory=dict)
-    """For each healed client, what to train on in place of what it sent."""
-    substitutes: dict[str, int] = field(default_factory=dict)
-    """How many samples of each such record are generated."""
-    metrics: dict[str, float] = field(default_factory=dict)
-    networks_changed: bool = False
-    detection: Detection | None = None
-    cases: dict[str, Case] = field(default_factory=dict)
-
-    def _conclude(self) -> "Healing":
-        self.verdicts = {name: case.verdict for name, case in self.cases.items()}
-        self.allowances = {name: case.allowance for name, case in self.cases.items()}
-        return self
-
-    @contextmanager
-    def _timing(self, step: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.metrics[f"seconds.{step}"] = time.perf_counter() - started
+from healsplit_flwr.types import Record, Weights
 
 
 class Defense:
@@ -56,104 +43,235 @@ class Defense:
 
     def __init__(self, classes: int, settings: DefenseSettings | None = None, *, seed: int = 0) -> None:
         self.settings = settings or DefenseSettings()
-        self.history = History()
+        self._classes, self._seed, self._full = classes, seed, self.settings.variant == "full"
+        self._detector, healer = build_plugins(self.settings)
+        self.history = History({"detector": self._detector, "healer": healer})
         self.substituter = Substituter(classes, self.settings)
-        self._classes, self._seed = classes, seed
+        built_in: Supplier = Resampler() if self.settings.healer == "resample" else self.substituter
+        self._supplier = PluginSupplier(healer, classes) if healer else built_in
+
+    def mender(self, name: str, server_half: nn.Module) -> Mender | None:
+        """What to pass each of a client's batches through before its replica sees it."""
+        history = self.history
+        mender = Mender(
+            server_half, history.label_errors.tables.get(name), history.screen, name in history.screened
+        )
+        return mender if self._full else None
 
     def heal(
-        self, records: Mapping[str, Record], server_half: nn.Module, *, substitute: bool = True
+        self,
+        records: Mapping[str, Record],
+        server_half: nn.Module,
+        *,
+        substitute: bool = True,
+        root: Record | Sequence[Record] | None = None,
+        mendings: Mapping[str, Mending] | None = None,
     ) -> Healing:
-        """Judge each client's record. Without `substitute`, suspects are excluded instead of healed."""
-        records = {name: records[name] for name in sorted(records)}
+        """Judge each client's record. Without `substitute`, suspects are excluded instead of healed.
+
+        `root` holds trusted samples, and `mendings` what each client's `mender` did in the step.
+        """
         if not records or not all(map(len, records.values())):
             raise ValueError("heal needs one record or more, each with one sample or more")
+        if (root is None) == (self.settings.trust == "root"):
+            raise ValueError('heal takes a root if, and only if, trust is "root"')
         if not is_placed(server_half):
             server_half = place(copy.deepcopy(server_half), device_of(server_half))
         usual, healing = statistics.median(map(len, records.values())), Healing({}, {})
+        seed = derive_seed(self._seed, self.history.rounds + 1)
+        intakes = {
+            name: Intake.of(name, records[name], (mendings or {}).get(name), seed=seed)
+            for name in sorted(records)
+        }
         if len(records) < MIN_CLIENTS:
-            remark = f"not inspected: the defense needs {MIN_CLIENTS} clients"
-            healing.cases = {
-                name: Case(remark=remark, allowance=len(r) / usual) for name, r in records.items()
-            }
-            return healing._conclude()
+            return _uninspected(intakes, usual)
         self.history.rounds += 1
-        seed = derive_seed(self._seed, self.history.rounds)
+        healing.intakes = intakes
 
-        with healing._timing("detection"):
-            healing.detection = detect(
-                records, server_half, self._classes, self.history, self.settings, seed=seed
-            )
-        self._decide_trust(healing, records, usual)
+        with timing(healing, "detection"):
+            trust = self._decide_trust(healing, root, server_half, seed)
+            sound = any(intake.sound.any() for intake in healing.intakes.values())
+            if not (sound and (trust.witnesses or trust.root)):
+                return _all_excluded(healing, trust)
+            healing.detection = self._detect(healing, trust, server_half, seed)
+        self._open_cases(healing, healing.detection, usual)
         if substitute and any(case.suspect for case in healing.cases.values()):
-            with healing._timing("substitution"):
-                self._replace_flagged(healing, records, server_half, most=int(usual), seed=seed)
-        return healing._conclude()
+            with timing(healing, "substitution"):
+                self._substitute(healing, healing.detection, server_half, most=int(usual), seed=seed)
+        return conclude(healing)
 
     def aggregate(
         self, healing: Healing, records: Mapping[str, Record], replicas: Replicas, server_half: nn.Module
     ) -> Weights:
-        """Replay the healed clients' replicas, and return the guarded average. Verdicts may change."""
-        start, cases = dict(server_half.state_dict()), healing.cases
-        with healing._timing("replay"):
-            parts = replicas.replayed(healing.records, cases, start) | replicas.vetted(
-                records, cases, server_half
-            )
+        """Replay the replicas that need it, guard their average and refit it. Verdicts may change."""
+        start, cases, intakes = dict(server_half.state_dict()), healing.cases, healing.intakes
+        with timing(healing, "replay"):
+            parts = replicas.contributions(healing.records, intakes, cases, server_half)
         weights, outliers = guarded_average(
-            start,
-            dict(sorted(parts.items())),
-            Layout.of(server_half),
-            reject_factor=self.settings.reject_factor,
+            start, parts, Layout.of(server_half), reject_factor=self.settings.reject_factor
         )
         for name, fault in outliers.items():
             cases[name].replica_fault = fault
+        if self._full and intakes and not self.settings.observe_only:
+            with timing(healing, "refit"):
+                weights = replicas.refitted(weights, intakes, cases, server_half)
+
         if self.settings.measure_variance and parts:
-            healed = {name: healing.records.get(name, records[name]) for name in parts}
+            mended = {name: intake.record.take(intake.sound) for name, intake in intakes.items()}
+            healed = {name: {**records, **mended, **healing.records}[name] for name in parts}
             healing.metrics["variance.before"] = gradient_variance(server_half, records, seed=replicas.seed)
             healing.metrics["variance.after"] = gradient_variance(server_half, healed, seed=replicas.seed)
         healing.metrics["substitutes.trained_on"] = sum(
             count for name, count in healing.substitutes.items() if cases[name].replica_fault is None
         )
-        healing._conclude()
+        conclude(healing)
         return weights
 
-    def _decide_trust(self, healing: Healing, records: Mapping[str, Record], usual: float) -> None:
-        assert healing.detection
+    def _decide_trust(
+        self, healing: Healing, root: Record | Sequence[Record] | None, server_half: nn.Module, seed: int
+    ) -> Trust:
+        history, settings = self.history, self.settings
+        if not self._full:
+            return Trust(list(healing.intakes))
+        healing.intakes, history.screen = sift(healing.intakes, probe_size=settings.probe_size, seed=seed)
+        history.screened -= healing.intakes.keys()
+        history.screened |= {name for name, intake in healing.intakes.items() if intake.corrupt.any()}
+        trust = among_peers(healing.intakes, settings)
+        if root is None:
+            return trust
+        # Of several views of the root, the first that vouches for anybody counts.
+        failed = []
+        for view in [root] if isinstance(root, Record) else root:
+            if (
+                tried := from_root(trust, healing.intakes, view, server_half, self._classes, seed=seed)
+            ).witnesses:
+                return tried
+            failed.append(tried)
+        return failed[0]
+
+    def _detect(self, healing: Healing, trust: Trust, server_half: nn.Module, seed: int) -> Detection:
+        intakes, settings, history = healing.intakes, self.settings, self.history
+        records = {name: intake.record for name, intake in intakes.items()}
+        surveyed = self._survey(intakes, trust, server_half, seed)
+        if self._full and trust.root is None:
+            features = {name: surveyed.probes[name].features for name in trust.witnesses}
+            healing.camps = find_camps(
+                features, _declared(surveyed, intakes), self._classes, history.clashes, seed=seed
+            )
+
+        if self._detector:
+            suspects = ask_detector(self._detector, records, server_half, seed=seed)
+        elif healing.deadlocked:
+            suspects = {}
+        else:
+            peers = standard_setters(trust, intakes)
+            suspects = judge(surveyed.probes, self._classes, history, settings, peers=peers)
+        for name, suspicion in [*trust.suspects.items(), *outsized(records, settings.extreme_norm).items()]:
+            suspects[name] = suspicion.besides(suspects.get(name))
+        findings = {
+            name: find(
+                name,
+                records[name],
+                intake.shuffled,
+                intake.sound,
+                suspects.get(name),
+                surveyed,
+                self._classes,
+            )
+            for name, intake in intakes.items()
+        }
+
+        if self._full:
+            trusted = [name for name in trust.witnesses if name not in suspects]
+            # A camp that testified against the others must not teach them label errors.
+            again = healing.camps and 1 < len(trusted) < len(trust.witnesses)
+            voted = self._survey(intakes, Trust(trusted), server_half, seed) if again else surveyed
+            self._learn_label_errors(healing, voted, trusted)
+        return Detection(findings, surveyed.threshold)
+
+    def _survey(
+        self, intakes: Mapping[str, Intake], trust: Trust, server_half: nn.Module, seed: int
+    ) -> Survey:
+        panel = draw_panel(trust, intakes, self.history.trust, self.settings, seed=seed)
+        records = {name: intake.record for name, intake in intakes.items()}
+        sound = {name: intake.sound_rows for name, intake in intakes.items()}
+        return survey(records, sound, panel, server_half, self._classes, self.settings, seed=seed)
+
+    def _learn_label_errors(self, healing: Healing, surveyed: Survey, trusted: list[str]) -> None:
+        errors = self.history.label_errors
+        if healing.deadlocked:
+            errors.tables = {
+                name: table for name, table in errors.tables.items() if name not in healing.intakes
+            }
+            return
+        votes = {name: p.scores.votes for name, p in surveyed.probes.items() if p.scores.votes is not None}
+        errors.update(votes, _declared(surveyed, healing.intakes), trusted=set(trusted))
+        healing.metrics["sharpness"] = errors.sharpness
+
+    def _open_cases(self, healing: Healing, detection: Detection, usual: float) -> None:
         unjudged = 0
-        for name, finding in healing.detection.findings.items():
-            size, judged = len(records[name]), int(finding.vouched[records[name].labels].sum())
+        for name, finding in detection.findings.items():
+            intake = healing.intakes[name]
+            size, judged = len(intake.sent), int(finding.vouched[intake.mending.labels].sum())
             unjudged += size - judged
             case = healing.cases[name] = Case(suspect=finding.suspect)
-            before = self.history.trust.get(name, 0)
             case.allowance = allowance(
                 size / usual,
                 judged=judged / usual,
-                before=before,
+                before=self.history.trust.get(name, 0),
                 suspect=case.suspect,
                 settings=self.settings,
             )
             self.history.trust[name] = 0 if case.suspect else case.allowance
             if finding.suspicion:
                 case.remark = finding.suspicion.reason
-                case.flagged = tuple(finding.rows[finding.flagged].sort().values.tolist())
-        healing.metrics["threshold"] = healing.detection.threshold
-        healing.metrics["unjudged"] = unjudged / sum(map(len, records.values()))
+                case.note(
+                    intake, torch.zeros(size, dtype=torch.bool).index_put((finding.rows,), finding.flagged)
+                )
+            elif intake.tainted and (usable := intake.sound & ~intake.mending.doubted).any():
+                case.healed, healing.records[name] = True, intake.record.take(usable)
+                case.note(intake, ~usable)
+            else:
+                case.note(intake)
+        healing.metrics["threshold"] = detection.threshold
+        healing.metrics["unjudged"] = unjudged / sum(len(intake.sent) for intake in healing.intakes.values())
 
-    def _replace_flagged(
-        self, healing: Healing, records: Mapping[str, Record], server_half: nn.Module, *, most: int, seed: int
+    def _substitute(
+        self, healing: Healing, detection: Detection, server_half: nn.Module, *, most: int, seed: int
     ) -> None:
-        assert healing.detection
+        records = {name: intake.record for name, intake in healing.intakes.items()}
         replaced = replace_flagged(
-            healing.detection.findings,
+            detection.findings,
             records,
             server_half,
-            self.substituter,
+            self._supplier,
             most=most,
             now=self.history.rounds,
             seed=seed,
         )
-        healing.records, healing.substitutes = replaced.records, replaced.substitutes
-        healing.networks_changed = replaced.networks_changed
+        healing.records |= replaced.records
+        healing.substitutes, healing.networks_changed = replaced.substitutes, replaced.networks_changed
         healing.metrics |= replaced.metrics
-        for name, record in healing.records.items():
+        for name, record in replaced.records.items():
             healing.cases[name].healed = True
             healing.cases[name].allowance *= len(record) / min(most, len(records[name]))
+
+
+def _uninspected(intakes: Mapping[str, Intake], usual: float) -> Healing:
+    healing, remark = Healing({}, {}), f"not inspected: the defense needs {MIN_CLIENTS} clients"
+    for name, intake in intakes.items():
+        healing.cases[name] = Case(remark=remark, allowance=len(intake.sent) / usual)
+        healing.cases[name].note(intake)
+    return conclude(healing)
+
+
+def _all_excluded(healing: Healing, trust: Trust) -> Healing:
+    """Nobody sent enough sound samples to testify, so the model stays as it is."""
+    for name, intake in healing.intakes.items():
+        healing.cases[name] = Case(suspect=True, remark=trust.suspects[name].reason, allowance=0)
+        healing.cases[name].note(intake, ~intake.sound)
+    return conclude(healing)
+
+
+def _declared(surveyed: Survey, intakes: Mapping[str, Intake]) -> dict[str, Tensor]:
+    return {name: intakes[name].sent.labels[probe.rows] for name, probe in surveyed.probes.items()}

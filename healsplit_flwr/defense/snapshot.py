@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from healsplit_flwr.defense.round import Healing
+from healsplit_flwr.defense.healing import Healing
 from healsplit_flwr.support.seeds import generator, seeded
 from healsplit_flwr.types import Record
 

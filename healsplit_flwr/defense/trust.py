@@ -1,6 +1,103 @@
-"""Whom a round trusts, and with how much weight."""
+"""Whom a round trusts: who testifies, who sets the standard, and with how much weight each counts."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import nn
 
 from healsplit_flwr.config import DefenseSettings
+from healsplit_flwr.defense.detection.judge import Suspicion
+from healsplit_flwr.defense.detection.survey import ROOT
+from healsplit_flwr.defense.detection.tas import FEWEST_WITNESSES
+from healsplit_flwr.defense.intake import Intake
+from healsplit_flwr.defense.root import PROBE, REFUTED, agreements
+from healsplit_flwr.support.seeds import generator
+from healsplit_flwr.types import Record
+
+_HOPELESS = 0.9
+_NEAR_THE_BEST = 0.7
+
+
+@dataclass
+class Trust:
+    witnesses: list[str]
+    """The clients that may testify."""
+    suspects: dict[str, Suspicion] = field(default_factory=dict)
+    """Those that are known before any is compared with its peers."""
+    root: Record | None = None
+
+
+def among_peers(intakes: Mapping[str, Intake], settings: DefenseSettings) -> Trust:
+    """Everyone testifies but those with clearly more corrupt samples than the third cleanest client.
+
+    Their client halves have adapted to the noise, and fit nobody else's samples.
+    """
+    shares = {name: 1 - float(intake.sound.float().mean()) for name, intake in intakes.items()}
+    hopeful = sorted(shares[name] for name in _sizable(intakes) if shares[name] < _HOPELESS) or [0.0]
+    usual = min(hopeful[:FEWEST_WITNESSES][-1], statistics.median_low(hopeful))
+    bar = min(_HOPELESS, usual + settings.min_excess)
+    suspects = {
+        name: Suspicion(f"{share:.0%} of its samples are corrupt")
+        for name, share in shares.items()
+        if share >= bar
+    }
+    return Trust([name for name in intakes if name not in suspects], suspects)
+
+
+def from_root(
+    trust: Trust,
+    intakes: Mapping[str, Intake],
+    root: Record,
+    server_half: nn.Module,
+    classes: int,
+    *,
+    seed: int,
+) -> Trust:
+    """Only the clients that agree best with the root testify, and whoever it refutes is a suspect."""
+    probes = {name: intakes[name].record.take(intakes[name].sound_rows[:PROBE]) for name in trust.witnesses}
+    found = agreements(probes, root, server_half, classes, seed=seed) if probes else {}
+    suspects = dict(trust.suspects)
+    for name, agreement in found.items():
+        if agreement.overall < REFUTED:
+            suspects[name] = Suspicion(
+                "its labels disagree with the trusted samples", torch.ones(classes, dtype=torch.bool)
+            )
+        elif agreement.refuted.any():
+            label = int(agreement.refuted.nonzero()[0])
+            suspects[name] = Suspicion(
+                f"its samples of class {label} disagree with the trusted ones", agreement.refuted
+            )
+    overall = {name: agreement.overall for name, agreement in found.items() if name not in suspects}
+    bar = _NEAR_THE_BEST * max((overall[name] for name in _sizable(intakes) & overall.keys()), default=0)
+    return Trust([name for name, value in overall.items() if value >= bar], suspects, root)
+
+
+def standard_setters(trust: Trust, intakes: Mapping[str, Intake]) -> set[str]:
+    """Corrected labels fit the model better than right ones do, so they set a standard only if they must."""
+    untouched = {n for n in trust.witnesses if torch.equal(intakes[n].mending.labels, intakes[n].sent.labels)}
+    return untouched if len(untouched) >= FEWEST_WITNESSES else set(trust.witnesses)
+
+
+def draw_panel(
+    trust: Trust,
+    intakes: Mapping[str, Intake],
+    before: Mapping[str, float],
+    settings: DefenseSettings,
+    *,
+    seed: int,
+) -> dict[str, Record]:
+    """The samples of the round's graph, by witness. `before` is each client's last allowance."""
+    names = trust.witnesses
+    drawn = [names[row] for row in torch.randperm(len(names), generator=generator(seed)).tolist()]
+    # Last round's suspects and tiny clients testify only if the panel cannot be filled without them.
+    sizable = _sizable(intakes)
+    drawn.sort(key=lambda name: (before.get(name) == 0, name not in sizable))
+    witnesses = drawn[: settings.witnesses]
+    quota = max(1, settings.pool_size // max(1, len(witnesses)))
+    panel = {name: intakes[name].record.take(intakes[name].sound_rows[:quota]) for name in witnesses}
+    return panel if trust.root is None else panel | {ROOT: trust.root}
 
 
 def allowance(
@@ -12,3 +109,9 @@ def allowance(
     """
     earned = max(settings.weight_cap, 2 * before)
     return min(size, 1 if suspect else max(1, min(earned, judged, settings.max_size_ratio)))
+
+
+def _sizable(intakes: Mapping[str, Intake]) -> set[str]:
+    """A tiny client can look as good as it likes, so it sets no standard."""
+    typical = statistics.median(len(intake.sent) for intake in intakes.values())
+    return {name for name, intake in intakes.items() if len(intake.sent) >= typical / 2}

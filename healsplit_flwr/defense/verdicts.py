@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from torch import Tensor
+
+from healsplit_flwr.defense.intake import Intake
 from healsplit_flwr.types import Outcome, Verdict
 
 
@@ -13,16 +16,36 @@ class Case:
     remark: str = ""
     """Why it is a suspect, or what else its verdict should say."""
     flagged: tuple[int, ...] = ()
+    corrupt: int = 0
+    """How many of those are corrupt."""
     allowance: float = 1.0
     """How many median clients' samples it counts for."""
     healed: bool = False
     """Whether there is a record to train on in place of its own."""
+    relabeled: tuple[int, ...] = ()
     replica_fault: str | None = None
+
+    def note(self, intake: Intake, flagged: Tensor | None = None) -> None:
+        """Enter what became of the samples. `flagged` masks what a replay leaves out, if there is one."""
+        mending = intake.mending
+        corrupt = ~mending.kept if flagged is None else ~intake.sound
+        flagged = corrupt | mending.doubted if flagged is None else flagged
+        self.corrupt, self.flagged = int(corrupt.sum()), _rows(flagged)
+        self.relabeled = _rows((mending.labels != intake.sent.labels) & ~flagged)
 
     @property
     def verdict(self) -> Verdict:
-        outcome: Outcome = "healed" if self.healed else "excluded" if self.suspect else "kept"
-        verdict = Verdict(outcome, self.remark, self.flagged)
+        outcome: Outcome = "repaired" if self.flagged or self.relabeled else "kept"
+        outcome = "healed" if self.healed else "excluded" if self.suspect else outcome
+        reasons = [self.remark]
+        if not self.suspect:
+            counts = {
+                "labels were corrected": len(self.relabeled),
+                "corrupt samples were left out": self.corrupt,
+                "samples were discounted for a doubtful label": len(self.flagged) - self.corrupt,
+            }
+            reasons += [f"{count} {what}" for what, count in counts.items() if count]
+        verdict = Verdict(outcome, "; ".join(filter(None, reasons)), self.flagged, self.relabeled)
         return verdict if self.replica_fault is None else rejected(verdict, "replica", self.replica_fault)
 
 
@@ -30,3 +53,7 @@ def rejected(verdict: Verdict, part: str, fault: str) -> Verdict:
     """The verdict on a client once a guard has turned away its replica or its client half."""
     reason = "; ".join(filter(None, [verdict.reason, f"its {part} is {fault}"]))
     return replace(verdict, outcome="excluded", reason=reason)
+
+
+def _rows(mask: Tensor) -> tuple[int, ...]:
+    return tuple(mask.nonzero()[:, 0].tolist())

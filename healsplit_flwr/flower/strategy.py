@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
@@ -26,6 +27,7 @@ from healsplit_flwr.launch.values import plain_settings
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.strategy import Federation, SplitStrategy
 from healsplit_flwr.strategy.registry import choose_strategy
+from healsplit_flwr.strategy.root import check_root
 from healsplit_flwr.support.references import module_reference
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import messages
@@ -61,6 +63,11 @@ class HealSplitStrategy(Strategy):
         settings |= {"model": model, "defense": defense, "root_samples": len(self._root or ())}
         # Flower unpacks the app in another folder on each host, so only a module's name finds it on all.
         self._settings = load_settings(plain_settings(settings, module_reference))
+        if self._settings.uses_root:
+            if self._root is None:
+                raise HealSplitError('defense.trust is "root", so pass some trusted samples as root.')
+            for warning in check_root(self._root.batch(torch.arange(len(self._root)))[1], self._task):
+                log.warning("%s", warning)
         seed = derive_seed(self._settings.seed, "initial weights")
         self._halves = build_halves(self._settings, self._task, seed)
         self._initial = nn.Sequential(OrderedDict(client=self._halves.client, server=self._halves.server))

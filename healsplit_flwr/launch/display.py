@@ -13,6 +13,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from healsplit_flwr.reporting.camps import describe_camps
 from healsplit_flwr.reporting.folder import VERDICTS, RunFolder
 
 _MOST_NAMED = 12
@@ -108,6 +109,13 @@ def show_summary(folder: RunFolder) -> None:
                 **substitutes
             )
         )
+    if any((repairs := summary.get("repairs", {})).values()):
+        say(
+            f"Repairs      {percent(repairs['labels_changed'])} of the labels corrected, "
+            f"{percent(repairs['samples_left_out'])} of the samples left out as corrupt or doubtful"
+        )
+    if camps := describe_camps(summary):
+        warn([camps])
     if summary["rounds_discarded"]:
         warn([f"{summary['rounds_discarded']} rounds trained nothing, because their average was unusable."])
     if (unjudged := summary["detection"]["unjudged"] or 0) > _MUCH_UNJUDGED:

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from healsplit_flwr.models import Halves
     from healsplit_flwr.types import Task
 
-_OUTCOMES = ("kept", "healed", "excluded", "failed")
+_OUTCOMES = ("kept", "repaired", "healed", "excluded", "failed")
+_COUNTS = ["samples", "flagged", "relabeled"]
 
 
 class RunResult:
@@ -46,8 +47,9 @@ class RunResult:
     def sites(self) -> pd.DataFrame:
         """A row for each client that was ever invited, summed over its rounds."""
         audit = pd.DataFrame(self._run.lines(VERDICTS)).set_index("client")
-        counts = audit[["samples", "flagged"]].assign(**{key: audit["outcome"] == key for key in _OUTCOMES})
-        table = counts.groupby("client").sum()[[*_OUTCOMES, "samples", "flagged"]]
+        audit["relabeled"] = audit["relabeled"].fillna(0).astype(int) if "relabeled" in audit else 0
+        counts = audit[_COUNTS].assign(**{key: audit["outcome"] == key for key in _OUTCOMES})
+        table = counts.groupby("client").sum()[[*_OUTCOMES, *_COUNTS]]
         reasons = audit["reason"][audit["outcome"] != "kept"].groupby("client").last()
         table["reason"] = reasons.reindex(table.index, fill_value="")
         if "attacker" in audit:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.aggregation.layout import Layout
 from healsplit_flwr.config import Limits, MainServerSettings
 from healsplit_flwr.defense import Defense
@@ -17,11 +18,12 @@ from healsplit_flwr.main_server.seat import BatchRules, EvaluationSeat, Seat, Tr
 from healsplit_flwr.main_server.spill import Spill
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.split.learner import Replica
+from healsplit_flwr.split.refit import Share, refit
 from healsplit_flwr.support.compute import find_device, place
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import channel
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import Task
+from healsplit_flwr.types import Record, Task
 
 
 class Run:
@@ -38,6 +40,7 @@ class Run:
         self._round = pb.RoundSpec()
         self._finished: dict[str, TrainingSeat] = {}
         self._spill = Spill()
+        self._root: list[Record] | None = None
         self._snapshot: Callable[[], dict[str, Any]] = dict
         self.seats: dict[str, Seat] = {}
         """The clients of the open round; empty between rounds."""
@@ -45,13 +48,8 @@ class Run:
     def open_round(self, spec: pb.RoundSpec) -> dict[str, str]:
         self._spill.close()
         self._round, self._finished, self._spill, self._snapshot = spec, {}, Spill(), dict
-        new_replica = self._replica_maker()
-        self.seats = {
-            name: EvaluationSeat(self._rules, self._server_half)
-            if spec.evaluate
-            else TrainingSeat(self._rules, partial(new_replica, name), self._spill, record=spec.record)
-            for name in spec.clients
-        }
+        self._root = None
+        self.seats = {name: self._new_seat(name, spec) for name in spec.clients}
         return {name: seat.token for name, seat in self.seats.items()}
 
     def close_round(self) -> dict[str, pb.Tally]:
@@ -67,39 +65,60 @@ class Run:
     def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
         if not self._round.record:
             raise HealSplitError("this round was not recorded, so it cannot be healed")
+        if (self._root is None) == (self._settings.defense.trust == "root"):
+            raise HealSplitError('a round is healed with a root if, and only if, defense.trust is "root"')
         seats = {name: self._finished_seat(name) for name in clients}
         records = {name: seat.record for name, seat in seats.items()}
         replicas = Replicas(
             {name: seat.weights for name, seat in seats.items()},
             new=self._replica_maker(),
             keep=self._spill.keep,
-            batch_size=self._settings.batch_size,
+            settings=self._settings,
             seed=derive_seed(self._seed, self._round.round),
         )
-        healed = self._defense.heal(records, self._server_half, substitute=substitute)
+        mendings = {name: seat.mending for name, seat in seats.items()}
+        healed = self._defense.heal(
+            records, self._server_half, substitute=substitute, root=self._root, mendings=mendings
+        )
         weights = self._defense.aggregate(healed, records, replicas, self._server_half)
         self._server_half.load_state_dict(weights)
         verdicts = {
             name: pb.Verdict(
-                outcome=v.outcome, reason=v.reason, flagged=v.flagged, allowance=healed.allowances[name]
+                outcome=v.outcome,
+                reason=v.reason,
+                flagged=v.flagged,
+                relabeled=v.relabeled,
+                allowance=healed.allowances[name],
             )
             for name, v in healed.verdicts.items()
         }
         self._snapshot = partial(snapshot, healed, records)
         sent = torch.cat([record.labels for record in records.values()])
-        flagged = torch.cat([records[name].labels[list(v.flagged)] for name, v in healed.verdicts.items()])
+        flagged = torch.cat(
+            [records[name].labels[[*v.flagged, *v.relabeled]] for name, v in healed.verdicts.items()]
+        )
         return pb.HealReport(
             verdicts=verdicts,
             metrics=healed.metrics,
+            camps=[pb.Camp(clients=camp) for camp in healed.camps],
             networks_changed=healed.networks_changed,
             samples_by_class=sent.bincount(minlength=self._rules.classes).tolist(),
             flagged_by_class=flagged.bincount(minlength=self._rules.classes).tolist(),
         )
 
-    def average(self, clients: Sequence[str]) -> None:
+    def average(self, clients: Sequence[str], *, refitting: bool = False) -> None:
+        if refitting and not self._round.record:
+            raise HealSplitError("this round was not recorded, so there is nothing to refit on")
         seats = [self._finished_seat(name) for name in sorted(clients)]
         mean = Layout.of(self._server_half).mean([s.weights for s in seats], [s.tally.samples for s in seats])
-        self._server_half.load_state_dict(self._server_half.state_dict() | mean)
+        weights = self._server_half.state_dict() | mean
+        if refitting:
+            shares, seed = (
+                [Share.whole(seat.record) for seat in seats],
+                derive_seed(self._seed, self._round.round),
+            )
+            weights = refit(self._server_half, weights, shares, self._settings, seed=seed)
+        self._server_half.load_state_dict(weights)
 
     def get(self, name: str) -> Any:
         if name == channel.SNAPSHOT:
@@ -109,7 +128,24 @@ class Run:
         return self._part(name).state_dict()
 
     def put(self, name: str, state: Any) -> None:
-        self._part(name).load_state_dict(state)
+        if name == channel.ROOT:
+            self._root = [Record(*view) for view in state]
+        else:
+            self._part(name).load_state_dict(state)
+
+    def _new_seat(self, name: str, spec: pb.RoundSpec) -> Seat:
+        if spec.evaluate:
+            return EvaluationSeat(self._rules, self._server_half)
+        # Too few clients are only averaged, whatever earlier rounds showed.
+        mends = spec.mend and len(spec.clients) >= MIN_CLIENTS
+        return TrainingSeat(
+            self._rules,
+            partial(self._replica_maker(), name),
+            self._spill,
+            record=spec.record,
+            mender=self._defense.mender(name, self._server_half) if mends else None,
+            observe_only=self._settings.defense.observe_only,
+        )
 
     def _part(self, name: str) -> Any:
         parts = {

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from healsplit_flwr.aggregation.layout import MAX_MAGNITUDE, find_defect
 from healsplit_flwr.config import Limits
+from healsplit_flwr.defense.mending import Mender, Mending
 from healsplit_flwr.main_server.door import Refusal
 from healsplit_flwr.main_server.recorder import Recorder
 from healsplit_flwr.main_server.spill import Spill
@@ -95,12 +96,22 @@ class Seat:
 class TrainingSeat(Seat):
     weights: Readable
     record: Record
+    mending: Mending
 
     def __init__(
-        self, rules: BatchRules, new_replica: Callable[[], Replica], spill: Spill, *, record: bool
+        self,
+        rules: BatchRules,
+        new_replica: Callable[[], Replica],
+        spill: Spill,
+        *,
+        record: bool,
+        mender: Mender | None = None,
+        observe_only: bool = False,
     ) -> None:
         super().__init__(rules)
         self._new_replica, self._spill, self._keeps_record = new_replica, spill, record
+        self._mender, self._observe_only = mender, observe_only
+        self._mendings: list[Mending] = []
         self._replica: Replica | None = None
         self._recorder: Recorder | None = None
 
@@ -116,15 +127,24 @@ class TrainingSeat(Seat):
             self._recorder = Recorder(self._rules.cut_shape) if self._keeps_record else None
         if self._recorder:
             self._recorder.append(smashed, labels)
-        return self._replica.train_on(smashed, labels)
+        mending, targets = self._mender(smashed, labels) if self._mender else (Mending.none(labels), labels)
+        self._mendings.append(mending)
+        if self._observe_only:
+            return self._replica.train_on(smashed, labels)
+        if mending.kept.all():
+            return self._replica.train_on(smashed, targets)
+        gradient = torch.zeros_like(smashed)
+        if mending.kept.any():
+            gradient[mending.kept] = self._replica.train_on(smashed[mending.kept], targets[mending.kept])
+        return gradient
 
     def _conclude(self) -> str:
         assert self._replica
         weights = self._replica.weights()
         self.weights = self._spill.keep(weights)
-        self.tally.loss = self._replica.total_loss / self._replica.samples
+        self.tally.loss = self._replica.total_loss / max(1, self._replica.samples)
         if self._recorder:
-            self.record = self._recorder.read()
+            self.record, self.mending = self._recorder.read(), Mending.joined(self._mendings)
         defect = find_defect(weights, weights)
         return f"its samples broke its replica: {defect}" if defect else ""
 

@@ -60,7 +60,8 @@ class Servicer(MainServerServicer):
 
     async def StartRun(self, spec: pb.RunSpec, context: Context) -> pb.Empty:
         def start() -> Run:
-            settings = parse(MainServerSettings, json.loads(spec.settings_json))
+            # A coordinator that names no variant knows of no other.
+            settings = parse(MainServerSettings, {"defense.variant": "paper"}, json.loads(spec.settings_json))
             return Run(
                 settings, TypeAdapter(Task).validate_json(spec.task_json), self._limits, secret=self._secret
             )
@@ -101,7 +102,9 @@ class Servicer(MainServerServicer):
         )
 
     async def Average(self, request: pb.AverageRequest, context: Context) -> pb.Empty:
-        await self._control(context, lambda: self._started().average(request.clients))
+        await self._control(
+            context, lambda: self._started().average(request.clients, refitting=request.refit)
+        )
         return pb.Empty()
 
     def _admit(self, context: Context) -> tuple[str, Seat]:

@@ -20,7 +20,9 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.atomic import write_atomically
 from healsplit_flwr.support.locks import holding
 
-FORMAT = 1
+FORMAT = 2
+BEFORE_VARIANTS = {"defense.variant": "paper"}
+"""What format 1 of a run or a sweep means without saying so."""
 METRICS, VERDICTS, SNAPSHOT = "metrics.jsonl", "verdicts.jsonl", "snapshot.json"
 _PACKAGES = {"healsplit-flwr", "flwr", "ray", "torch", "torchvision", "numpy", "scipy", "grpcio"}
 
@@ -69,10 +71,10 @@ class RunFolder:
         folder = cls(path.expanduser().resolve())
         if (header := folder.read_json("run.json")) is None:
             raise HealSplitError(f"{folder.path} is not a run folder: it has no run.json.")
-        if header.get("format") != FORMAT:
+        if header.get("format") not in (1, FORMAT):
             raise HealSplitError(
                 f"{folder.path} has run format {header.get('format')}, and this release reads "
-                f"format {FORMAT}. Upgrade healsplit-flwr."
+                f"formats up to {FORMAT}. Upgrade healsplit-flwr."
             )
         return folder
 
@@ -89,7 +91,8 @@ class RunFolder:
         return self.error_file.read_text().strip().rpartition("\n")[2] if self.error_file.exists() else ""
 
     def settings(self) -> Settings:
-        return load_settings(read_toml(self.path / "settings.toml"), {"out": str(self.path)})
+        implied = BEFORE_VARIANTS if (self.read_json("run.json") or {}).get("format") == 1 else {}
+        return load_settings(implied, read_toml(self.path / "settings.toml"), {"out": str(self.path)})
 
     def summary(self) -> Line | None:
         """None until the run has finished."""

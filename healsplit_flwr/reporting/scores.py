@@ -42,10 +42,12 @@ def audit_lines(
         line: Line = {"round": server_round, "time": now(), "client": name, "outcome": verdict.outcome}
         line |= {"reason": verdict.reason, "applied": applied or verdict.outcome == "failed"}
         line |= {"samples": samples.get(name, 0), "flagged": len(verdict.flagged)}
+        line["relabeled"] = len(verdict.relabeled)
         if truth is not None:
             poisoned = set(truth.get(name, ())) if name in samples else set()
             line |= {"attacker": name in truth, "poisoned": len(poisoned)}
             line["flagged_poisoned"] = len(poisoned.intersection(verdict.flagged))
+            line["relabeled_poisoned"] = len(poisoned.intersection(verdict.relabeled))
         lines.append(line)
     return lines
 
@@ -55,7 +57,7 @@ def poison_by_class(verdicts: Mapping[str, Verdict], truth: Truth, classes: int)
     poisoned, found = [0] * classes, [0] * classes
     for name, labels in truth.items():
         if name in verdicts and verdicts[name].outcome != "failed":
-            flagged = set(verdicts[name].flagged)
+            flagged = {*verdicts[name].flagged, *verdicts[name].relabeled}
             for row, label in labels.items():
                 poisoned[label] += 1
                 found[label] += row in flagged
@@ -65,9 +67,8 @@ def poison_by_class(verdicts: Mapping[str, Verdict], truth: Truth, classes: int)
 def detection(audit: Sequence[Line], *, inspects_samples: bool) -> dict[str, Any]:
     known = [line for line in audit if "attacker" in line]
     searched = known if inspects_samples else []
-    hits, flagged, poisoned = (
-        sum(line[key] for line in searched) for key in ("flagged_poisoned", "flagged", "poisoned")
-    )
+    hits = _total(searched, "flagged_poisoned", "relabeled_poisoned")
+    flagged, poisoned = _total(searched, "flagged", "relabeled"), _total(searched, "poisoned")
     attackers, honest = (
         [line["outcome"] != "kept" for line in known if line["attacker"] is kind] for kind in (True, False)
     )
@@ -112,7 +113,19 @@ def summarize(metrics: Sequence[Line], audit: Sequence[Line], *, inspects_sample
     summary["substitutes"] = {
         key: int(total("substitutes", key)) for key in ("generated", "accepted", "trained_on")
     }
+    repaired = [line for line in audit if line["outcome"] == "repaired"]
+    summary["repairs"] = {
+        "labels_changed": ratio(_total(audit, "relabeled"), _total(audit, "samples")),
+        "samples_left_out": ratio(_total(repaired, "flagged"), _total(audit, "samples")),
+    }
+    split = [line["camps"] for line in metrics if "camps" in line]
+    summary["camps"] = {"rounds": len(split), "latest": split[-1] if split else []}
     summary["seconds"] = {
         key: round(total("seconds", key), 3) for key in ("total", "training", "defense", "evaluation")
     }
     return summary
+
+
+def _total(audit: Sequence[Line], *keys: str) -> int:
+    """A run of format 1 has no counts of corrected labels."""
+    return sum(line.get(key, 0) for line in audit for key in keys)

@@ -15,9 +15,9 @@ from typing import Any
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.sources import flatten, read_toml
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.reporting.folder import RunFolder, fresh_path
+from healsplit_flwr.reporting.folder import BEFORE_VARIANTS, RunFolder, fresh_path
 
-FORMAT = 1
+FORMAT = 2
 MOST_CELLS = 10_000
 _TABLES = ("settings", "profiles", "grid")
 
@@ -87,21 +87,34 @@ def select(cells: Sequence[Cell], filters: Sequence[str]) -> list[Cell]:
 class SweepFolder:
     path: Path
     names: list[str]
+    format: int = FORMAT
+    """A sweep keeps its format, so that the cells that it gains are comparable with those that it has."""
 
     @classmethod
     def prepare(cls, path: Path, cells: Sequence[Cell], *, grid: Sequence[Cell] = ()) -> "SweepFolder":
         """Create the sweep, or add `cells` to it. Its other cells stay listed if they are in `grid`."""
         sweep = cls.open(path) if (path / "sweep.json").exists() else cls(fresh_path(str(path)), [])
+        if sweep.format == 1 and any(
+            c.settings.defense.model_dump(exclude_unset=True).get("variant") == "full" for c in cells
+        ):
+            raise HealSplitError(
+                f"{sweep.path} was begun with the paper's variant, and keeps it. Choose another --out."
+            )
         listed = {cell.name for cell in cells} | {found.name for found in sweep.path.glob("cells/*")}
-        sweep = cls(sweep.path, [cell.name for cell in grid or cells if cell.name in listed])
-        RunFolder(sweep.path).write_json("sweep.json", {"format": FORMAT, "cells": sweep.names})
+        sweep = cls(sweep.path, [cell.name for cell in grid or cells if cell.name in listed], sweep.format)
+        RunFolder(sweep.path).write_json("sweep.json", {"format": sweep.format, "cells": sweep.names})
         with RunFolder(sweep.path).locked(wait=600):
             for cell in cells:
                 folder = sweep.cell(cell.name)
+                settings = (
+                    load_settings(cell.settings.model_dump(), BEFORE_VARIANTS)
+                    if sweep.format == 1
+                    else cell.settings
+                )
                 if not (folder.path / "run.json").exists():
                     shutil.rmtree(folder.path, ignore_errors=True)  # Its creation was interrupted.
-                    RunFolder.create(cell.settings.only(Settings, out=str(folder.path)))
-                elif folder.settings().only(Settings, out="", ray=cell.settings.ray) != cell.settings:
+                    RunFolder.create(settings.only(Settings, out=str(folder.path)))
+                elif folder.settings().only(Settings, out="", ray=settings.ray) != settings:
                     raise HealSplitError(f"{folder.path} was run with other defaults. Choose another --out.")
                 folder.error_file.unlink(missing_ok=True)
         return sweep
@@ -110,11 +123,11 @@ class SweepFolder:
     def open(cls, path: Path) -> "SweepFolder":
         path = path.expanduser().resolve()
         header = RunFolder(path).read_json("sweep.json") or {}
-        if header.get("format") != FORMAT:
+        if header.get("format") not in (1, FORMAT):
             raise HealSplitError(
-                f"{path} has sweep format {header.get('format')}; this release reads format {FORMAT}."
+                f"{path} has sweep format {header.get('format')}; this release reads formats up to {FORMAT}."
             )
-        return cls(path, header["cells"])
+        return cls(path, header["cells"], header["format"])
 
     def cell(self, name: str) -> RunFolder:
         return RunFolder(self.path / "cells" / name)

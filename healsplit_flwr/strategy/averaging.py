@@ -10,8 +10,10 @@ from healsplit_flwr.transport import channel
 from healsplit_flwr.types import Verdict, Weights
 
 
-def plain_average(federation: Federation, start: Weights, finishers: Mapping[str, Finisher]) -> Weights:
-    federation.control.average(list(finishers))
+def plain_average(
+    federation: Federation, start: Weights, finishers: Mapping[str, Finisher], *, refit: bool = False
+) -> Weights:
+    federation.control.average(list(finishers), refit=refit)
     ordered = [finishers[name] for name in sorted(finishers)]
     client_half = Layout.of(federation.halves.client).mean(
         [finisher.client_half for finisher in ordered], [finisher.samples for finisher in ordered]
@@ -37,4 +39,10 @@ class Averaging(SplitStrategy):
             self.report.verdicts[name] = (
                 Verdict("kept") if name in honest else Verdict("excluded", "the oracle knows that it attacks")
             )
-        return plain_average(self.federation, start, honest) if honest else start
+        return plain_average(self.federation, start, honest, refit=self.records) if honest else start
+
+
+class Refitting(Averaging):
+    """The control for HealSplit's refit: FedAvg, and the same refit on the samples as they were sent."""
+
+    records = True

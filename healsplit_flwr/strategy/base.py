@@ -20,6 +20,7 @@ from healsplit_flwr.transport import channel, messages
 from healsplit_flwr.transport.codec import decode
 from healsplit_flwr.types import Verdict, Weights
 
+_FEW = 0.05
 log = logging.getLogger("flwr")
 
 
@@ -32,6 +33,8 @@ class RoundReport:
     metrics: dict[str, float] = field(default_factory=dict)
     by_class: dict[str, list[int]] = field(default_factory=dict)
     """Counts of samples by declared label, if the strategy inspects samples."""
+    camps: list[list[str]] = field(default_factory=list)
+    """The groups that label alike samples differently, if there are several."""
     snapshot: dict[str, Any] = field(default_factory=dict)
     """What the defense saw, in a run's last round."""
 
@@ -41,6 +44,8 @@ class SplitStrategy(Strategy):
 
     records = False
     """Whether the main server must keep the round's smashed data."""
+    mends = False
+    """Whether it may heal samples in the step."""
 
     def __init__(self, federation: Federation) -> None:
         self.federation = federation
@@ -140,7 +145,12 @@ class SplitStrategy(Strategy):
             return None
         tallies = self.federation.control.close_round()
         # A suspect's labels would falsify the score as they would the model.
-        suspects = {name for name, verdict in self.report.verdicts.items() if verdict.flagged}
+        suspects = {
+            name
+            for name, verdict in self.report.verdicts.items()
+            if len(verdict.flagged) + len(verdict.relabeled)
+            > (_FEW * self.report.samples[name] if verdict.outcome == "repaired" else 0)
+        }
         counts = [
             decode(t.confusion) for name, t in tallies.items() if not t.failure and name not in suspects
         ]
@@ -164,7 +174,12 @@ class SplitStrategy(Strategy):
         federation, training = self.federation, kind == MessageType.TRAIN
         federation.control.put(channel.SERVER_HALF, within(weights, SERVER))
         tokens = federation.control.open_round(
-            server_round, list(nodes), proximal_mu=mu, record=self.records and training, evaluate=not training
+            server_round,
+            list(nodes),
+            proximal_mu=mu,
+            record=self.records and training,
+            evaluate=not training,
+            mend=self.mends and training,
         )
         arrays, timeout = messages.to_record(within(weights, CLIENT)), federation.settings.round_timeout
         settings, self._sent = federation.settings.for_clients(), {}

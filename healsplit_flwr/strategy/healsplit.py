@@ -10,7 +10,9 @@ from healsplit_flwr.strategy.averaging import plain_average
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
 from healsplit_flwr.strategy.replies import Finisher
+from healsplit_flwr.strategy.root import failing_halves, smashed_root
 from healsplit_flwr.transport import channel
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Outcome, Verdict, Weights
 
 log = logging.getLogger("flwr")
@@ -22,7 +24,7 @@ class HealSplit(SplitStrategy):
     Without `substitute`, suspects are dropped instead of healed.
     """
 
-    records = True
+    records = mends = True
 
     def __init__(self, federation: Federation, *, substitute: bool = True) -> None:
         super().__init__(federation)
@@ -47,34 +49,52 @@ class HealSplit(SplitStrategy):
             log.warning(
                 "Round %d is averaged undefended: the defense needs %d clients.", server_round, MIN_CLIENTS
             )
+        rooted = settings.trust == "root" and federation.root is not None
+        if rooted:
+            views = smashed_root(federation, start, [f.client_half for f in finishers.values()], server_round)
+            federation.control.put(channel.ROOT, [(view.smashed, view.labels) for view in views])
         healed = federation.control.heal(list(finishers), substitute=self._substitute)
-        self.report.metrics |= dict(sorted(healed.metrics.items()))
-        if healed.networks_changed:
-            self._networks = None
-        self.report.by_class = {"samples": [*healed.samples_by_class], "flagged": [*healed.flagged_by_class]}
-        if server_round == federation.settings.rounds:
-            self.report.snapshot = federation.control.get(channel.SNAPSHOT)
+        self._report(healed, server_round)
+        server_half = prefixed(federation.control.get(channel.SERVER_HALF), SERVER)
 
         trusted = {}
         for name, finisher in finishers.items():
-            verdict = healed.verdicts[name]
-            verdicts[name] = Verdict(cast(Outcome, verdict.outcome), verdict.reason, tuple(verdict.flagged))
-            if verdict.outcome == "kept":
+            if verdicts[name].outcome in ("kept", "repaired"):
                 # Nobody can inspect these weights, so more samples buy no reach, and little weight.
-                share = (
-                    min(verdict.allowance, settings.weight_cap)
-                    if len(finishers) >= MIN_CLIENTS
-                    else verdict.allowance
-                )
-                trusted[name] = Contribution(finisher.client_half, share, work=verdict.allowance)
-        layout = Layout.of(federation.halves.client)
+                work = healed.verdicts[name].allowance
+                share = min(work, settings.weight_cap) if len(finishers) >= MIN_CLIENTS else work
+                trusted[name] = Contribution(finisher.client_half, share, work=work)
+        halves = {name: finishers[name].client_half for name in trusted}
+        faults = failing_halves(federation, start | server_half, halves, server_round) if rooted else {}
         client_half, outliers = guarded_average(
-            within(start, CLIENT), trusted, layout, reject_factor=settings.reject_factor
+            within(start, CLIENT),
+            {name: part for name, part in trusted.items() if name not in faults},
+            Layout.of(federation.halves.client),
+            reject_factor=settings.reject_factor,
         )
-        for name, why in outliers.items():
+        for name, why in (faults | outliers).items():
             verdicts[name] = rejected(verdicts[name], "client half", why)
 
         if settings.observe_only:
             self.report.metrics["substitutes.trained_on"] = 0
             return plain_average(federation, start, finishers)
-        return prefixed(client_half, CLIENT) | prefixed(federation.control.get(channel.SERVER_HALF), SERVER)
+        return prefixed(client_half, CLIENT) | server_half
+
+    def _report(self, healed: pb.HealReport, server_round: int) -> None:
+        report, federation = self.report, self.federation
+        report.metrics |= dict(sorted(healed.metrics.items()))
+        report.by_class = {"samples": [*healed.samples_by_class], "flagged": [*healed.flagged_by_class]}
+        report.camps = [list(camp.clients) for camp in healed.camps]
+        for name, sent in sorted(healed.verdicts.items()):
+            outcome = cast(Outcome, sent.outcome)
+            report.verdicts[name] = Verdict(outcome, sent.reason, tuple(sent.flagged), tuple(sent.relabeled))
+        if report.camps:
+            log.warning(
+                "Round %d: the clients split into camps that label differently: %s",
+                server_round,
+                report.camps,
+            )
+        if healed.networks_changed:
+            self._networks = None
+        if server_round == federation.settings.rounds:
+            report.snapshot = federation.control.get(channel.SNAPSHOT)

@@ -5,8 +5,9 @@ from functools import partial
 
 from healsplit_flwr.aggregation.rules import RULES, build_rule
 from healsplit_flwr.config import Settings
+from healsplit_flwr.defense.plugins import build_plugins
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.strategy.averaging import Averaging
+from healsplit_flwr.strategy.averaging import Averaging, Refitting
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import Federation
 from healsplit_flwr.strategy.healsplit import HealSplit
@@ -16,8 +17,10 @@ from healsplit_flwr.strategy.rules import RuleStrategy
 from healsplit_flwr.support.plugins import is_reference
 
 STRATEGIES = {
-    "healsplit": "Detects poison on a graph and replaces it with validated substitutes",
-    "healsplit-drop": "Control: HealSplit's detection and guards, but suspects are dropped",
+    "healsplit": "Corrects labels, leaves out corrupt samples, and substitutes what it cannot repair",
+    "healsplit-drop": "Control: HealSplit, but suspects are dropped",
+    "healsplit-resample": "Control: HealSplit, but substitutes are trusted clients' samples, with no GAN",
+    "fedavg-refit": "Control: FedAvg with HealSplit's refit, and no defense",
     "oracle": "Control: FedAvg over the honest clients alone; simulation only",
     **{name: rule.summary for name, rule in RULES.items()},
 }
@@ -34,6 +37,10 @@ def choose_strategy(
         raise HealSplitError(
             f"defense.observe-only reports what HealSplit would do, so it cannot go with {name}."
         )
+    if settings.uses_root and not (settings.root_samples or settings.root_dir):
+        raise HealSplitError(
+            f"{name} needs samples of the server's own. Set root-samples above 0, or root-dir."
+        )
     if is_reference(name):
         build = partial(build_plugin, name, options, clients=participants)
         build()
@@ -41,15 +48,18 @@ def choose_strategy(
     if name in RULES:
         assumed = settings.attackers_among(participants)
         rule = build_rule(name, options, clients=participants, attackers=assumed)
-        if rule.needs_reference and not settings.root_samples:
-            raise HealSplitError(f"{name} trains on samples of the server's own. Set root-samples above 0.")
         return Averaging if name == "fedavg" else partial(RuleStrategy, rule=rule)
     if options:
         raise HealSplitError(
             f"{name} takes no strategy-options ({', '.join(options)}). See the defense.* settings."
         )
+    if name == "fedavg-refit":
+        return Refitting
     if name != "oracle":
-        return partial(HealSplit, substitute=name == "healsplit")
+        if name != "healsplit" and settings.defense.healer != "generative":
+            raise HealSplitError(f"{name} decides what becomes of suspects, so it takes no defense.healer.")
+        build_plugins(settings.defense)
+        return partial(HealSplit, substitute=name != "healsplit-drop")
     if attackers is None:
         raise HealSplitError("oracle is told who the attackers are, so it runs in a simulation only.")
     return partial(Averaging, attackers=attackers)

@@ -16,6 +16,7 @@ SECRET_KEY = "authorization"
 SERVER_HALF = "server-half"
 DEFENSE_HISTORY = "defense-history"
 DEFENSE_NETWORKS = "defense-networks"
+ROOT = "root"
 SNAPSHOT = "snapshot"
 REPLICA = "replica/"
 

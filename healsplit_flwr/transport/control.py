@@ -53,10 +53,16 @@ class Control:
         proximal_mu: float = 0.0,
         record: bool = False,
         evaluate: bool = False,
+        mend: bool = False,
     ) -> dict[str, str]:
         """Return each client's token."""
         spec = pb.RoundSpec(
-            round=server_round, clients=clients, proximal_mu=proximal_mu, record=record, evaluate=evaluate
+            round=server_round,
+            clients=clients,
+            proximal_mu=proximal_mu,
+            record=record,
+            evaluate=evaluate,
+            mend=mend,
         )
         return dict(self._call("OpenRound", spec).tokens)
 
@@ -66,8 +72,8 @@ class Control:
     def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
         return self._call("Heal", pb.HealRequest(clients=clients, substitute=substitute))
 
-    def average(self, clients: Sequence[str]) -> None:
-        self._call("Average", pb.AverageRequest(clients=clients))
+    def average(self, clients: Sequence[str], *, refit: bool = False) -> None:
+        self._call("Average", pb.AverageRequest(clients=clients, refit=refit))
 
     def close(self) -> None:
         self._channel.close()

@@ -12,7 +12,9 @@ from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.support.state import pack, unpack
 
 ROOT = Path(__file__).parents[2]
-KEYS = {key for key, _ in flatten(Settings().model_dump())} | {"attack-options", "strategy-options"}
+KEYS = {key for key, _ in flatten(Settings().model_dump())} | {
+    f"{table}-options" for table in ("attack", "strategy", "defense.detector", "defense.healer")
+}
 
 
 def test_flowers_run_config_lists_every_setting_with_its_default():

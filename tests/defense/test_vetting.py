@@ -34,7 +34,9 @@ def test_true_samples_in_a_harmful_order_earn_no_weight(by_class):
     replicas = {name: trained(record) for name, record in records.items()}
     server = new_replica("").module.eval()
     healing = defense.heal(records, server, substitute=False)
-    weights = defense.aggregate(healing, records, Replicas(replicas, new_replica, dict, 32, 0), server)
+    weights = defense.aggregate(
+        healing, records, Replicas(replicas, new_replica, dict, TrainingSettings(), 0), server
+    )
     assert ("weighs as a median client" in healing.verdicts["large"].reason) == by_class
     server.load_state_dict(weights)
     test = smashed_digits("test")

@@ -41,6 +41,11 @@ def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
             hook.remove()
 
 
+def raw_view(smashed: Tensor, seed: int) -> Tensor:
+    """Smashed data without each channel's level and contrast: (samples, at most `MAX_WIDTH`)."""
+    return torch.cat([_sketch(_standardize(batch), seed) for batch in smashed.split(_BATCH)])
+
+
 class Space(Protocol):
     """Fitted to the pool's smashed data, it gives any smashed data features of about unit length."""
 
@@ -62,7 +67,7 @@ class JointSpace:
         return self._joined(self._views(smashed))
 
     def _views(self, smashed: Tensor) -> list[Tensor]:
-        raw = torch.cat([_sketch(_standardize(batch), self._seed) for batch in smashed.split(_BATCH)])
+        raw = raw_view(smashed, self._seed)
         deep = _sketch(trunk_features(self._server_half, smashed), self._seed)
         return [functional.normalize(raw), functional.normalize(deep)]
 

@@ -7,6 +7,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from healsplit_flwr.support.compute import in_parallel
+
 _BLOCK = 1024
 
 
@@ -41,14 +43,17 @@ def nearest(queries: Tensor, points: Tensor, k: int, *, query_groups: Tensor, gr
     """Find each query's `k` nearest points among those of other groups, on the device of `points`."""
     queries, query_groups, groups = (values.to(points.device) for values in (queries, query_groups, groups))
     lengths = points.square().sum(1)
-    indices, distances = [], []
-    for block, own in zip(queries.split(_BLOCK), query_groups.split(_BLOCK), strict=True):
+
+    def search(part: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        block, own = part
         partial = torch.addmm(lengths, block, points.T, alpha=-2).masked_fill_(
             own[:, None] == groups, torch.inf
         )
         found = partial.topk(min(k, len(points)), largest=False)
-        indices.append(found.indices)
-        distances.append((found.values + block.square().sum(1, keepdim=True)).clamp_min(0))
+        return found.indices, (found.values + block.square().sum(1, keepdim=True)).clamp_min(0)
+
+    blocks = zip(queries.split(_BLOCK), query_groups.split(_BLOCK), strict=True)
+    indices, distances = zip(*in_parallel(search, blocks), strict=True)
     return Neighbors(torch.cat(indices).cpu(), torch.cat(distances).cpu(), len(points))
 
 

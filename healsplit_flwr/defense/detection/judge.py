@@ -1,15 +1,16 @@
 """Judging clients against their peers. Tables are (clients, classes)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from healsplit_flwr.aggregation.layout import median
 from healsplit_flwr.config import DefenseSettings
+from healsplit_flwr.defense.detection.survey import Probe
 from healsplit_flwr.defense.detection.tas import FEWEST_SAMPLES, FEWEST_WITNESSES, Scores, masked_median
+from healsplit_flwr.defense.history import History
 
 _MAD_TO_DEVIATION = 1.4826
 _SMALLEST_GAP = 0.05
@@ -21,8 +22,21 @@ _MOSTLY = 0.5
 @dataclass(frozen=True)
 class Suspicion:
     reason: str
-    condemned: Tensor
+    condemned: Tensor | None = None
     """(classes,): labels under which so much is poison that the rest cannot be trusted either."""
+    searched: bool = True
+    """Whether its samples are taken out for a low score."""
+    rows: Tensor | None = None
+    """A mask of its record: samples that are taken out in any case."""
+
+    def besides(self, other: "Suspicion | None") -> "Suspicion":
+        if other is None:
+            return self
+        condemned, rows = (
+            first if second is None else second if first is None else first | second
+            for first, second in ((self.condemned, other.condemned), (self.rows, other.rows))
+        )
+        return Suspicion(f"{other.reason}; {self.reason}", condemned, self.searched or other.searched, rows)
 
 
 @dataclass(frozen=True)
@@ -36,52 +50,41 @@ class _Shortfall:
     gap: Tensor
     variance: Tensor
     """Of one sample's shortfall."""
+    peers: Tensor
+    """(clients,): a mask of those that set the standard."""
 
     @property
     def excess(self) -> Tensor:
         """(clients,): it estimates the poisoned share, on easy and on hard data alike."""
         excess = (self.by_class * self.counts).sum(1) / self.counts.sum(1)
-        return excess - median(excess)
-
-
-class History:
-    """What the judge remembers of each client."""
-
-    def __init__(self) -> None:
-        self.rounds = 0
-        self.excess: dict[str, float] = {}
-        """A moving average of the share of its samples that looked poisoned."""
-        self.trust: dict[str, float] = {}
-        """How many median clients it counted for in its latest round; 0 if it was a suspect."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"rounds": self.rounds, "excess": dict(self.excess), "trust": dict(self.trust)}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.rounds, self.excess, self.trust = state["rounds"], dict(state["excess"]), dict(state["trust"])
+        return excess - median(excess[self.peers])
 
 
 def judge(
-    scores: Mapping[str, Scores],
-    labels: Mapping[str, Tensor],
+    probes: Mapping[str, Probe],
     classes: int,
     history: History,
     settings: DefenseSettings,
+    *,
+    peers: Collection[str],
 ) -> dict[str, Suspicion]:
-    """Name the clients that stand out, and add this round to `history`."""
-    names = [name for name in scores if scores[name].judged.any()]
-    if len(names) < FEWEST_WITNESSES:
+    """Name the clients that stand out from `peers`, and add this round to `history`."""
+    names = [name for name, probe in probes.items() if probe.scores.judged.any()]
+    standard = torch.tensor([name in peers for name in names])
+    if standard.sum() < FEWEST_WITNESSES:
         return {}
-    shortfall = _measure([scores[name] for name in names], [labels[name] for name in names], classes)
+    shortfall = _measure(
+        [probes[name].scores for name in names], [probes[name].labels for name in names], standard, classes
+    )
     excess, by_class = shortfall.excess, shortfall.by_class
     remembered = torch.tensor([history.excess.get(name, 0.0) for name in names])
     lasting = torch.lerp(excess.clamp(-1, 1), remembered, settings.memory)
     history.excess |= dict(zip(names, lasting.tolist(), strict=True))
 
     noise = shortfall.variance / shortfall.counts.sum(1)
-    now = _stands_out(excess, noise, settings.min_excess, settings.deviations)
+    now = _stands_out(excess, noise, standard, settings.min_excess, settings.deviations)
     # A client sends much the same samples each round, so rounds are worth less than independent draws.
-    for_long = _stands_out(lasting, noise / 2, settings.min_excess / 2, settings.deviations)
+    for_long = _stands_out(lasting, noise / 2, standard, settings.min_excess / 2, settings.deviations)
     in_class = _stands_out_in_class(shortfall, settings)
 
     suspects = {}
@@ -99,24 +102,28 @@ def judge(
     return suspects
 
 
-def _measure(scores: Sequence[Scores], labels: Sequence[Tensor], classes: int) -> _Shortfall:
+def _measure(scores: Sequence[Scores], labels: Sequence[Tensor], peers: Tensor, classes: int) -> _Shortfall:
     tas = [found.tas[found.judged] for found in scores]
     declared = [row[found.judged] for row, found in zip(labels, scores, strict=True)]
     counts = torch.stack([torch.bincount(row, minlength=classes) for row in declared])
     sums = torch.stack([torch.bincount(y, s, minlength=classes) for y, s in zip(declared, tas, strict=True)])
     means = sums / counts.clamp_min(1)
 
-    overall = median(sums.sum(1) / counts.sum(1))
-    chance = median(torch.stack([found.chance[found.judged].mean() for found in scores]))
+    overall = median((sums.sum(1) / counts.sum(1))[peers])
+    chance = median(torch.stack([found.chance[found.judged].mean() for found in scores])[peers])
     gap = (overall - chance).clamp_min(_SMALLEST_GAP)
-    holds = (counts >= FEWEST_SAMPLES).T
+    holds = (counts >= FEWEST_SAMPLES).T & peers
     expected = torch.where(holds.sum(1) >= FEWEST_WITNESSES, masked_median(means.T, holds), overall)
-    variance = median(torch.stack([row.var(correction=0) for row in tas])).clamp_min(_SMALLEST_VARIANCE)
-    return _Shortfall((expected - means) / gap * (counts > 0), counts, expected, gap, variance / gap**2)
+    variance = median(torch.stack([row.var(correction=0) for row in tas])[peers]).clamp_min(
+        _SMALLEST_VARIANCE
+    )
+    return _Shortfall(
+        (expected - means) / gap * (counts > 0), counts, expected, gap, variance / gap**2, peers
+    )
 
 
 def _stands_out_in_class(shortfall: _Shortfall, settings: DefenseSettings) -> Tensor:
-    expected, holds = shortfall.expected, (shortfall.counts >= FEWEST_SAMPLES).T
+    expected, holds = shortfall.expected, (shortfall.counts >= FEWEST_SAMPLES).T & shortfall.peers
     variance = torch.maximum(shortfall.variance, expected * (1 - expected) / shortfall.gap**2)
     noise = (variance / shortfall.counts.clamp_min(1)).sqrt()
     spread = masked_median(shortfall.by_class.abs().T, holds) * _MAD_TO_DEVIATION
@@ -126,8 +133,8 @@ def _stands_out_in_class(shortfall: _Shortfall, settings: DefenseSettings) -> Te
     return shortfall.by_class > bar.clamp_min(2 * settings.min_excess)
 
 
-def _stands_out(values: Tensor, variance: Tensor, least: float, deviations: float) -> Tensor:
+def _stands_out(values: Tensor, variance: Tensor, peers: Tensor, least: float, deviations: float) -> Tensor:
     """Above the median by more than both the peers' spread and sampling noise can explain."""
-    offsets = values - median(values)
-    spread = torch.maximum(median(offsets.abs()) * _MAD_TO_DEVIATION, variance.sqrt())
+    offsets = values - median(values[peers])
+    spread = torch.maximum(median(offsets[peers].abs()) * _MAD_TO_DEVIATION, variance.sqrt())
     return offsets > (deviations * spread).clamp_min(least)

@@ -28,6 +28,8 @@ class Pool:
     owners: Tensor
     device: str = "cpu"
     """Where neighbors are searched."""
+    root: int = -1
+    """The owner of the trusted samples, if there are any. It vouches for a class like two witnesses."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Scores:
     """The score that the sample would get on average under another label."""
     judged: Tensor
     """False where too few witnesses hold the label. The score is then 1."""
+    votes: Tensor | None = None
+    """(samples, classes): the support for every class, which is 0 for one that too few witnesses hold."""
 
 
 class Scorer(Protocol):
@@ -54,7 +58,8 @@ class WitnessScorer:
         self._pool, self._k = pool, settings.neighbors
         self._shortener = Shortener(pool.features)
         self._points = self._shortener.points(pool.features).to(pool.device)
-        neighbors = self._nearest(pool.features, pool.owners)
+        # Trusted samples may support each other.
+        neighbors = self._nearest(pool.features, pool.owners.masked_fill(pool.owners == pool.root, -1))
         self._gamma, self._radii = neighbors.bandwidth(), neighbors.radii
         witnesses = int(pool.owners.max()) + 1
         walks = pool.labels * witnesses + pool.owners
@@ -74,7 +79,8 @@ class WitnessScorer:
 
         others = torch.arange(self._holds.shape[1]) != owner
         holds = self._holds & others
-        vouched = holds.sum(1) >= min(FEWEST_WITNESSES, int(others.sum()))
+        voices = others * (1 + (torch.arange(len(others)) == self._pool.root))
+        vouched = (holds * voices).sum(1) >= min(FEWEST_WITNESSES, int(voices.sum()))
         support = masked_median(reached.view(len(labels), *holds.shape), holds) * vouched
         agreement = support / support.amax(1, keepdim=True).clamp_min(_SUPPORT_FLOOR)
 
@@ -84,7 +90,7 @@ class WitnessScorer:
         declared = agreement.gather(1, labels[:, None])[:, 0]
         chance = (agreement.sum(1) - declared) / max(1, int(vouched.sum()) - 1)
         judged = vouched[labels]
-        return Scores(torch.where(judged, declared * connection, 1), chance * connection, judged)
+        return Scores(torch.where(judged, declared * connection, 1), chance * connection, judged, support)
 
     def _nearest(self, features: Tensor, owners: Tensor) -> Neighbors:
         """A client's own samples are never its neighbors: it could arrange them to support each other."""

@@ -9,8 +9,8 @@ from torch import nn
 from healsplit_flwr.defense.detection.detector import Finding
 from healsplit_flwr.defense.healers.demand import FEWEST_EXAMPLES, class_errors, demand
 from healsplit_flwr.defense.healers.generative.networks import CLIENT_SLOTS
-from healsplit_flwr.defense.healers.generative.substitution import Substituter
 from healsplit_flwr.defense.healers.lessons import Lessons
+from healsplit_flwr.defense.healers.suppliers import Supplier
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record
 
@@ -30,7 +30,7 @@ def replace_flagged(
     findings: Mapping[str, Finding],
     records: Mapping[str, Record],
     server_half: nn.Module,
-    substituter: Substituter,
+    supplier: Supplier,
     *,
     most: int,
     now: int,
@@ -45,7 +45,7 @@ def replace_flagged(
     trusted = [records[name].labels for name, found in findings.items() if not found.suspect]
     errors = class_errors(server_half, lessons.clean(), classes)
     need = demand(torch.cat(trusted).bincount(minlength=classes), errors) * teachable
-    supply, replaced.networks_changed = substituter.prepare(lessons, server_half, now=now, seed=seed)
+    supply = supplier.prepare(lessons, server_half, now=now, seed=seed)
     generated = 0
     for name, finding in findings.items():
         if not finding.suspect:
@@ -55,18 +55,14 @@ def replace_flagged(
         if flagged.any():
             rng = generator(seed, "substitutes", name)
             labels = torch.multinomial(need, int(flagged.sum()), replacement=True, generator=rng)
-            substitutes, tried = supply.draw(labels, rng)
+            substitutes, tried = supply.draw(records[name].take(rows[flagged]), labels, rng)
             generated, replaced.substitutes[name] = generated + tried, len(substitutes)
             parts.append(substitutes)
-        record = Record(
-            torch.cat([part.smashed for part in parts]), torch.cat([part.labels for part in parts])
-        )
-        if len(record):
+        if len(record := Record.joined(parts)):
             replaced.records[name] = record
-    vanilla, debiasing = supply.validator.teacher_weights.tolist()
     accepted = sum(replaced.substitutes.values())
-    replaced.metrics |= {"substitutes.generated": generated, "substitutes.accepted": accepted}
-    replaced.metrics |= {"teachers.vanilla": vanilla, "teachers.debiasing": debiasing}
+    replaced.metrics = {"substitutes.generated": generated, "substitutes.accepted": accepted} | supply.metrics
+    replaced.networks_changed = supply.trained
     return replaced
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from healsplit_flwr.config.sources import flatten
 from healsplit_flwr.reporting.folder import METRICS, RunFolder
 
-_OF_THE_STRATEGY = ("strategy-options.", "defense.", "aggregation")
+_OF_THE_STRATEGY = ("strategy-options.", "defense.", "aggregation", "root-")
 _NO_DIFFERENCE = ("out", "ray.", "limits.", "evaluation-interval", "defense.measure-variance")
 _ALWAYS_STATED = (
     "dataset",

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from healsplit_flwr.reporting.report.page import BLUE, GRAY, GREEN, ORANGE, RED
 
-_OUTCOMES = {"kept": "#cfe3ef", "healed": GREEN, "excluded": RED, "failed": "#222222"}
+_OUTCOMES = {"kept": "#cfe3ef", "repaired": BLUE, "healed": GREEN, "excluded": RED, "failed": "#222222"}
 _MOST_LABELS = 40
 
 
@@ -38,7 +38,15 @@ def verdict_map(audit: pd.DataFrame, figure: Figure) -> None:
     figure.set_size_inches(11.8, min(7, 1.2 + 0.2 * len(grid)))
     axes, extent = figure.subplots(), (0.5, grid.shape[1] + 0.5, len(grid) - 0.5, -0.5)
     colors = ListedColormap(list(_OUTCOMES.values()))
-    axes.imshow(grid, cmap=colors, vmin=-0.5, vmax=3.5, aspect="auto", interpolation="none", extent=extent)
+    axes.imshow(
+        grid,
+        cmap=colors,
+        vmin=-0.5,
+        vmax=len(_OUTCOMES) - 0.5,
+        aspect="auto",
+        interpolation="none",
+        extent=extent,
+    )
     labels = [f"{name[:30]} (attacker)" if name in attackers else name[:30] for name in grid.index]
     step = -(-len(grid) // _MOST_LABELS)
     axes.set_yticks(range(0, len(grid), step), labels[::step])

@@ -7,6 +7,7 @@ import pandas as pd
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.sources import flatten
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.reporting.camps import describe_camps
 from healsplit_flwr.reporting.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.reporting.report import figures
 from healsplit_flwr.reporting.report.page import Report, Section
@@ -36,7 +37,8 @@ def describe_run(folder: RunFolder) -> Report:
         Section(
             "verdicts",
             "Verdicts",
-            "A healed client's replica was rebuilt on substitutes. White is not invited.",
+            "A repaired client had labels corrected or some samples left out. A healed client's replica "
+            "was trained again without its flagged samples. White is not invited.",
             partial(figures.verdict_map, audit),
             wide=True,
         ),
@@ -57,6 +59,8 @@ def describe_run(folder: RunFolder) -> Report:
     )
     if summary["rounds_discarded"]:
         lead += f" {summary['rounds_discarded']} of them trained nothing, because their average was unusable."
+    if camps := describe_camps(summary):
+        lead += f" {camps}"
     if settings.defense.observe_only:
         lead += " Observe-only: the verdicts changed nothing."
     return Report(f"Run {folder.path.name}", lead, _facts(summary), sections, {"rounds": rounds})
@@ -73,6 +77,8 @@ def _facts(summary: Line) -> dict[str, str]:
         "Honest suspected": summary["clients"]["honest_suspected"],
         "Precision": summary["detection"]["precision"],
         "Recall": summary["detection"]["recall"],
+        "Labels corrected": summary["repairs"]["labels_changed"] or None,
+        "Samples left out": summary["repairs"]["samples_left_out"] or None,
         "Not judged": summary["detection"]["unjudged"] or None,
         "Substitutes accepted": ratio(substitutes["accepted"], substitutes["generated"]),
     }
@@ -107,6 +113,8 @@ def _defense_sections(rounds: pd.DataFrame, snapshot: Line) -> list[Section]:
 def _suspects(audit: pd.DataFrame) -> pd.DataFrame:
     lines = audit[audit["outcome"] != "kept"].groupby("client")
     table = pd.DataFrame({"rounds": lines.size(), "samples flagged": lines["flagged"].sum()})
+    if "relabeled" in audit:
+        table["labels corrected"] = lines["relabeled"].sum().astype(int)
     if "attacker" in audit:
         table["truth"] = lines["attacker"].any().map({True: "attacker", False: "honest"})
     table["latest reason"] = lines["reason"].last()

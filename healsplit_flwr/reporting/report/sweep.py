@@ -18,6 +18,7 @@ _DETECTION = {
     "clients.honest_suspected": "honest suspected",
     "detection.precision": "precision",
     "detection.recall": "recall",
+    "repairs.labels_changed": "labels corrected",
     "acceptance": "substitutes accepted",
     "attack_success_rate": "backdoor success",
 }
@@ -67,6 +68,8 @@ def describe_sweep(sweep: SweepFolder) -> Report:
     lead = (
         "Unless a label says otherwise: " + ", ".join(f"{key} {value}" for key, value in usual.items()) + "."
     )
+    if "camps.rounds" in cells and (split := int((cells["camps.rounds"] > 0).sum())):
+        lead += f" In {split} cells the clients split into camps; the report of each says how."
     facts = {
         "Cells finished": f"{len(finished)} of {len(sweep.cells())}",
         "Strategies": str(means.shape[1]),

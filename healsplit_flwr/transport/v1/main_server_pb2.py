@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-healsplit_flwr/transport/v1/main_server.proto\x12\x0chealsplit.v1\"\x07\n\x05\x45mpty\"\x92\x01\n\x06Tensor\x12\'\n\x04type\x18\x01 \x01(\x0e\x32\x19.healsplit.v1.Tensor.Type\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"B\n\x04Type\x12\x14\n\x10TYPE_UNSPECIFIED\x10\x00\x12\x0b\n\x07\x46LOAT32\x10\x01\x12\t\n\x05INT64\x10\x02\x12\x0c\n\x08\x42\x46LOAT16\x10\x03\"T\n\x05\x42\x61tch\x12%\n\x07smashed\x18\x01 \x01(\x0b\x32\x14.healsplit.v1.Tensor\x12$\n\x06labels\x18\x02 \x01(\x0b\x32\x14.healsplit.v1.Tensor\"2\n\x08Gradient\x12&\n\x08gradient\x18\x01 \x01(\x0b\x32\x14.healsplit.v1.Tensor\"3\n\x07RunSpec\x12\x15\n\rsettings_json\x18\x01 \x01(\t\x12\x11\n\ttask_json\x18\x02 \x01(\t\"\x14\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\"#\n\x05\x43hunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"b\n\tRoundSpec\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0f\n\x07\x63lients\x18\x02 \x03(\t\x12\x13\n\x0bproximal_mu\x18\x03 \x01(\x01\x12\x0e\n\x06record\x18\x04 \x01(\x08\x12\x10\n\x08\x65valuate\x18\x05 \x01(\x08\"i\n\x06Tokens\x12\x30\n\x06tokens\x18\x01 \x03(\x0b\x32 .healsplit.v1.Tokens.TokensEntry\x1a-\n\x0bTokensEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8f\x01\n\x05Tally\x12\x0f\n\x07\x66\x61ilure\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12\r\n\x05steps\x18\x03 \x01(\x04\x12\x0c\n\x04loss\x18\x04 \x01(\x01\x12\'\n\tconfusion\x18\x05 \x01(\x0b\x32\x14.healsplit.v1.Tensor\x12\r\n\x05\x62ytes\x18\x06 \x01(\x04\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\"\x83\x01\n\x07Tallies\x12\x33\n\x07tallies\x18\x01 \x03(\x0b\x32\".healsplit.v1.Tallies.TalliesEntry\x1a\x43\n\x0cTalliesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.healsplit.v1.Tally:\x02\x38\x01\"!\n\x0e\x41verageRequest\x12\x0f\n\x07\x63lients\x18\x01 \x03(\t\"2\n\x0bHealRequest\x12\x0f\n\x07\x63lients\x18\x01 \x03(\t\x12\x12\n\nsubstitute\x18\x02 \x01(\x08\"N\n\x07Verdict\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07\x66lagged\x18\x03 \x03(\r\x12\x11\n\tallowance\x18\x04 \x01(\x01\"\xc4\x02\n\nHealReport\x12\x38\n\x08verdicts\x18\x01 \x03(\x0b\x32&.healsplit.v1.HealReport.VerdictsEntry\x12\x36\n\x07metrics\x18\x02 \x03(\x0b\x32%.healsplit.v1.HealReport.MetricsEntry\x12\x18\n\x10networks_changed\x18\x03 \x01(\x08\x12\x18\n\x10samples_by_class\x18\x04 \x03(\x04\x12\x18\n\x10\x66lagged_by_class\x18\x05 \x03(\x04\x1a\x46\n\rVerdictsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.healsplit.v1.Verdict:\x02\x38\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32\xd7\x03\n\nMainServer\x12;\n\x08\x45xchange\x12\x13.healsplit.v1.Batch\x1a\x16.healsplit.v1.Gradient(\x01\x30\x01\x12\x36\n\x08StartRun\x12\x15.healsplit.v1.RunSpec\x1a\x13.healsplit.v1.Empty\x12\x31\n\x03Put\x12\x13.healsplit.v1.Chunk\x1a\x13.healsplit.v1.Empty(\x01\x12\x30\n\x03Get\x12\x12.healsplit.v1.Name\x1a\x13.healsplit.v1.Chunk0\x01\x12:\n\tOpenRound\x12\x17.healsplit.v1.RoundSpec\x1a\x14.healsplit.v1.Tokens\x12\x38\n\nCloseRound\x12\x13.healsplit.v1.Empty\x1a\x15.healsplit.v1.Tallies\x12;\n\x04Heal\x12\x19.healsplit.v1.HealRequest\x1a\x18.healsplit.v1.HealReport\x12<\n\x07\x41verage\x12\x1c.healsplit.v1.AverageRequest\x1a\x13.healsplit.v1.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-healsplit_flwr/transport/v1/main_server.proto\x12\x0chealsplit.v1\"\x07\n\x05\x45mpty\"\x92\x01\n\x06Tensor\x12\'\n\x04type\x18\x01 \x01(\x0e\x32\x19.healsplit.v1.Tensor.Type\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"B\n\x04Type\x12\x14\n\x10TYPE_UNSPECIFIED\x10\x00\x12\x0b\n\x07\x46LOAT32\x10\x01\x12\t\n\x05INT64\x10\x02\x12\x0c\n\x08\x42\x46LOAT16\x10\x03\"T\n\x05\x42\x61tch\x12%\n\x07smashed\x18\x01 \x01(\x0b\x32\x14.healsplit.v1.Tensor\x12$\n\x06labels\x18\x02 \x01(\x0b\x32\x14.healsplit.v1.Tensor\"2\n\x08Gradient\x12&\n\x08gradient\x18\x01 \x01(\x0b\x32\x14.healsplit.v1.Tensor\"3\n\x07RunSpec\x12\x15\n\rsettings_json\x18\x01 \x01(\t\x12\x11\n\ttask_json\x18\x02 \x01(\t\"\x14\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\"#\n\x05\x43hunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"p\n\tRoundSpec\x12\r\n\x05round\x18\x01 \x01(\r\x12\x0f\n\x07\x63lients\x18\x02 \x03(\t\x12\x13\n\x0bproximal_mu\x18\x03 \x01(\x01\x12\x0e\n\x06record\x18\x04 \x01(\x08\x12\x10\n\x08\x65valuate\x18\x05 \x01(\x08\x12\x0c\n\x04mend\x18\x06 \x01(\x08\"i\n\x06Tokens\x12\x30\n\x06tokens\x18\x01 \x03(\x0b\x32 .healsplit.v1.Tokens.TokensEntry\x1a-\n\x0bTokensEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8f\x01\n\x05Tally\x12\x0f\n\x07\x66\x61ilure\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12\r\n\x05steps\x18\x03 \x01(\x04\x12\x0c\n\x04loss\x18\x04 \x01(\x01\x12\'\n\tconfusion\x18\x05 \x01(\x0b\x32\x14.healsplit.v1.Tensor\x12\r\n\x05\x62ytes\x18\x06 \x01(\x04\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\"\x83\x01\n\x07Tallies\x12\x33\n\x07tallies\x18\x01 \x03(\x0b\x32\".healsplit.v1.Tallies.TalliesEntry\x1a\x43\n\x0cTalliesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.healsplit.v1.Tally:\x02\x38\x01\"0\n\x0e\x41verageRequest\x12\x0f\n\x07\x63lients\x18\x01 \x03(\t\x12\r\n\x05refit\x18\x02 \x01(\x08\"2\n\x0bHealRequest\x12\x0f\n\x07\x63lients\x18\x01 \x03(\t\x12\x12\n\nsubstitute\x18\x02 \x01(\x08\"a\n\x07Verdict\x12\x0f\n\x07outcome\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07\x66lagged\x18\x03 \x03(\r\x12\x11\n\tallowance\x18\x04 \x01(\x01\x12\x11\n\trelabeled\x18\x05 \x03(\r\"\x17\n\x04\x43\x61mp\x12\x0f\n\x07\x63lients\x18\x01 \x03(\t\"\xe7\x02\n\nHealReport\x12\x38\n\x08verdicts\x18\x01 \x03(\x0b\x32&.healsplit.v1.HealReport.VerdictsEntry\x12\x36\n\x07metrics\x18\x02 \x03(\x0b\x32%.healsplit.v1.HealReport.MetricsEntry\x12\x18\n\x10networks_changed\x18\x03 \x01(\x08\x12\x18\n\x10samples_by_class\x18\x04 \x03(\x04\x12\x18\n\x10\x66lagged_by_class\x18\x05 \x03(\x04\x12!\n\x05\x63\x61mps\x18\x06 \x03(\x0b\x32\x12.healsplit.v1.Camp\x1a\x46\n\rVerdictsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.healsplit.v1.Verdict:\x02\x38\x01\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32\xd7\x03\n\nMainServer\x12;\n\x08\x45xchange\x12\x13.healsplit.v1.Batch\x1a\x16.healsplit.v1.Gradient(\x01\x30\x01\x12\x36\n\x08StartRun\x12\x15.healsplit.v1.RunSpec\x1a\x13.healsplit.v1.Empty\x12\x31\n\x03Put\x12\x13.healsplit.v1.Chunk\x1a\x13.healsplit.v1.Empty(\x01\x12\x30\n\x03Get\x12\x12.healsplit.v1.Name\x1a\x13.healsplit.v1.Chunk0\x01\x12:\n\tOpenRound\x12\x17.healsplit.v1.RoundSpec\x1a\x14.healsplit.v1.Tokens\x12\x38\n\nCloseRound\x12\x13.healsplit.v1.Empty\x1a\x15.healsplit.v1.Tallies\x12;\n\x04Heal\x12\x19.healsplit.v1.HealRequest\x1a\x18.healsplit.v1.HealReport\x12<\n\x07\x41verage\x12\x1c.healsplit.v1.AverageRequest\x1a\x13.healsplit.v1.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -56,29 +56,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHUNK']._serialized_start=434
   _globals['_CHUNK']._serialized_end=469
   _globals['_ROUNDSPEC']._serialized_start=471
-  _globals['_ROUNDSPEC']._serialized_end=569
-  _globals['_TOKENS']._serialized_start=571
-  _globals['_TOKENS']._serialized_end=676
-  _globals['_TOKENS_TOKENSENTRY']._serialized_start=631
-  _globals['_TOKENS_TOKENSENTRY']._serialized_end=676
-  _globals['_TALLY']._serialized_start=679
-  _globals['_TALLY']._serialized_end=822
-  _globals['_TALLIES']._serialized_start=825
-  _globals['_TALLIES']._serialized_end=956
-  _globals['_TALLIES_TALLIESENTRY']._serialized_start=889
-  _globals['_TALLIES_TALLIESENTRY']._serialized_end=956
-  _globals['_AVERAGEREQUEST']._serialized_start=958
-  _globals['_AVERAGEREQUEST']._serialized_end=991
-  _globals['_HEALREQUEST']._serialized_start=993
-  _globals['_HEALREQUEST']._serialized_end=1043
-  _globals['_VERDICT']._serialized_start=1045
-  _globals['_VERDICT']._serialized_end=1123
-  _globals['_HEALREPORT']._serialized_start=1126
-  _globals['_HEALREPORT']._serialized_end=1450
-  _globals['_HEALREPORT_VERDICTSENTRY']._serialized_start=1332
-  _globals['_HEALREPORT_VERDICTSENTRY']._serialized_end=1402
-  _globals['_HEALREPORT_METRICSENTRY']._serialized_start=1404
-  _globals['_HEALREPORT_METRICSENTRY']._serialized_end=1450
-  _globals['_MAINSERVER']._serialized_start=1453
-  _globals['_MAINSERVER']._serialized_end=1924
+  _globals['_ROUNDSPEC']._serialized_end=583
+  _globals['_TOKENS']._serialized_start=585
+  _globals['_TOKENS']._serialized_end=690
+  _globals['_TOKENS_TOKENSENTRY']._serialized_start=645
+  _globals['_TOKENS_TOKENSENTRY']._serialized_end=690
+  _globals['_TALLY']._serialized_start=693
+  _globals['_TALLY']._serialized_end=836
+  _globals['_TALLIES']._serialized_start=839
+  _globals['_TALLIES']._serialized_end=970
+  _globals['_TALLIES_TALLIESENTRY']._serialized_start=903
+  _globals['_TALLIES_TALLIESENTRY']._serialized_end=970
+  _globals['_AVERAGEREQUEST']._serialized_start=972
+  _globals['_AVERAGEREQUEST']._serialized_end=1020
+  _globals['_HEALREQUEST']._serialized_start=1022
+  _globals['_HEALREQUEST']._serialized_end=1072
+  _globals['_VERDICT']._serialized_start=1074
+  _globals['_VERDICT']._serialized_end=1171
+  _globals['_CAMP']._serialized_start=1173
+  _globals['_CAMP']._serialized_end=1196
+  _globals['_HEALREPORT']._serialized_start=1199
+  _globals['_HEALREPORT']._serialized_end=1558
+  _globals['_HEALREPORT_VERDICTSENTRY']._serialized_start=1440
+  _globals['_HEALREPORT_VERDICTSENTRY']._serialized_end=1510
+  _globals['_HEALREPORT_METRICSENTRY']._serialized_start=1512
+  _globals['_HEALREPORT_METRICSENTRY']._serialized_end=1558
+  _globals['_MAINSERVER']._serialized_start=1561
+  _globals['_MAINSERVER']._serialized_end=2032
 # @@protoc_insertion_point(module_scope)

@@ -68,18 +68,20 @@ class Chunk(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RoundSpec(_message.Message):
-    __slots__ = ("round", "clients", "proximal_mu", "record", "evaluate")
+    __slots__ = ("round", "clients", "proximal_mu", "record", "evaluate", "mend")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     PROXIMAL_MU_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
+    MEND_FIELD_NUMBER: _ClassVar[int]
     round: int
     clients: _containers.RepeatedScalarFieldContainer[str]
     proximal_mu: float
     record: bool
     evaluate: bool
-    def __init__(self, round: _Optional[int] = ..., clients: _Optional[_Iterable[str]] = ..., proximal_mu: _Optional[float] = ..., record: _Optional[bool] = ..., evaluate: _Optional[bool] = ...) -> None: ...
+    mend: bool
+    def __init__(self, round: _Optional[int] = ..., clients: _Optional[_Iterable[str]] = ..., proximal_mu: _Optional[float] = ..., record: _Optional[bool] = ..., evaluate: _Optional[bool] = ..., mend: _Optional[bool] = ...) -> None: ...
 
 class Tokens(_message.Message):
     __slots__ = ("tokens",)
@@ -126,10 +128,12 @@ class Tallies(_message.Message):
     def __init__(self, tallies: _Optional[_Mapping[str, Tally]] = ...) -> None: ...
 
 class AverageRequest(_message.Message):
-    __slots__ = ("clients",)
+    __slots__ = ("clients", "refit")
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    REFIT_FIELD_NUMBER: _ClassVar[int]
     clients: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, clients: _Optional[_Iterable[str]] = ...) -> None: ...
+    refit: bool
+    def __init__(self, clients: _Optional[_Iterable[str]] = ..., refit: _Optional[bool] = ...) -> None: ...
 
 class HealRequest(_message.Message):
     __slots__ = ("clients", "substitute")
@@ -140,19 +144,27 @@ class HealRequest(_message.Message):
     def __init__(self, clients: _Optional[_Iterable[str]] = ..., substitute: _Optional[bool] = ...) -> None: ...
 
 class Verdict(_message.Message):
-    __slots__ = ("outcome", "reason", "flagged", "allowance")
+    __slots__ = ("outcome", "reason", "flagged", "allowance", "relabeled")
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     FLAGGED_FIELD_NUMBER: _ClassVar[int]
     ALLOWANCE_FIELD_NUMBER: _ClassVar[int]
+    RELABELED_FIELD_NUMBER: _ClassVar[int]
     outcome: str
     reason: str
     flagged: _containers.RepeatedScalarFieldContainer[int]
     allowance: float
-    def __init__(self, outcome: _Optional[str] = ..., reason: _Optional[str] = ..., flagged: _Optional[_Iterable[int]] = ..., allowance: _Optional[float] = ...) -> None: ...
+    relabeled: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, outcome: _Optional[str] = ..., reason: _Optional[str] = ..., flagged: _Optional[_Iterable[int]] = ..., allowance: _Optional[float] = ..., relabeled: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Camp(_message.Message):
+    __slots__ = ("clients",)
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    clients: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, clients: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class HealReport(_message.Message):
-    __slots__ = ("verdicts", "metrics", "networks_changed", "samples_by_class", "flagged_by_class")
+    __slots__ = ("verdicts", "metrics", "networks_changed", "samples_by_class", "flagged_by_class", "camps")
     class VerdictsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -172,9 +184,11 @@ class HealReport(_message.Message):
     NETWORKS_CHANGED_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_BY_CLASS_FIELD_NUMBER: _ClassVar[int]
     FLAGGED_BY_CLASS_FIELD_NUMBER: _ClassVar[int]
+    CAMPS_FIELD_NUMBER: _ClassVar[int]
     verdicts: _containers.MessageMap[str, Verdict]
     metrics: _containers.ScalarMap[str, float]
     networks_changed: bool
     samples_by_class: _containers.RepeatedScalarFieldContainer[int]
     flagged_by_class: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, verdicts: _Optional[_Mapping[str, Verdict]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., networks_changed: _Optional[bool] = ..., samples_by_class: _Optional[_Iterable[int]] = ..., flagged_by_class: _Optional[_Iterable[int]] = ...) -> None: ...
+    camps: _containers.RepeatedCompositeFieldContainer[Camp]
+    def __init__(self, verdicts: _Optional[_Mapping[str, Verdict]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., networks_changed: _Optional[bool] = ..., samples_by_class: _Optional[_Iterable[int]] = ..., flagged_by_class: _Optional[_Iterable[int]] = ..., camps: _Optional[_Iterable[_Union[Camp, _Mapping]]] = ...) -> None: ...

@@ -13,6 +13,7 @@ from healsplit_flwr.defense.healers.generative.gan import Gan
 from healsplit_flwr.defense.healers.generative.subspace import Subspace
 from healsplit_flwr.defense.healers.generative.validator import Validator
 from healsplit_flwr.defense.healers.lessons import Lessons
+from healsplit_flwr.defense.healers.suppliers import Supply
 from healsplit_flwr.support.compute import device_of, place
 from healsplit_flwr.support.seeds import generator, seeded
 from healsplit_flwr.types import Record
@@ -23,18 +24,17 @@ _STALE = 0.8
 """The networks are refreshed early once the student accepts under this part of the real samples it did."""
 
 
-@dataclass(frozen=True)
-class Supply:
+@dataclass(frozen=True, kw_only=True)
+class _Generated(Supply):
     """The networks, ready for one round."""
 
     gan: Gan
     validator: Validator
     subspace: Subspace
-    clean: Record
     anchoring: float
 
     @torch.no_grad()
-    def draw(self, labels: Tensor, rng: torch.Generator) -> tuple[Record, int]:
+    def draw(self, flagged: Record, labels: Tensor, rng: torch.Generator) -> tuple[Record, int]:
         """Try up to `ATTEMPTS` times for each label. Return the accepted samples and the number generated."""
         smashed, kept, generated = [], [], 0
         for missing in labels.split(_BLOCK):
@@ -50,8 +50,7 @@ class Supply:
 
     def _generate(self, labels: Tensor, rng: torch.Generator) -> Tensor:
         """Mix the GAN's residual with a clean sample's, in proportions that keep the class's variance."""
-        rows = torch.multinomial((self.clean.labels == labels[:, None]).float(), 1, generator=rng)[:, 0]
-        anchors = self.clean.smashed[rows] - self.subspace.means[labels].view(-1, *self.subspace.shape)
+        anchors = self.examples(labels, rng) - self.subspace.means[labels].view(-1, *self.subspace.shape)
         codes = (1 - self.anchoring**2) ** 0.5 * self.gan.sample(labels, rng)
         return self.subspace.decode(codes, labels) + self.anchoring * anchors
 
@@ -64,10 +63,8 @@ class Substituter:
         self._networks: tuple[Gan, Validator] | None = None
         self._facts: dict[str, Any] = {}
 
-    def prepare(
-        self, lessons: Lessons, server_half: nn.Module, *, now: int, seed: int
-    ) -> tuple[Supply, bool]:
-        """Follow this round's clean samples, and train if that is due. Also say whether it was."""
+    def prepare(self, lessons: Lessons, server_half: nn.Module, *, now: int, seed: int) -> Supply:
+        """Follow this round's clean samples, and train if that is due."""
         clean = lessons.clean()
         subspace = Subspace.fit(clean, self._classes, like=self._facts.get("frame"), seed=seed)
         if self._networks is None:
@@ -92,7 +89,16 @@ class Substituter:
                 gan.fit(subspace.encode(clean), clean.labels, steps=self._settings.gan_steps, rng=rng)
                 validator.fit(lessons, server_half, rng=rng)
             self._facts |= {"round": now, "frame": subspace.frame, "approval": approval()}
-        return Supply(gan, validator, subspace, clean, self._settings.anchoring), due
+        vanilla, debiasing = validator.teacher_weights.tolist()
+        return _Generated(
+            clean=clean,
+            trained=due,
+            metrics={"teachers.vanilla": vanilla, "teachers.debiasing": debiasing},
+            gan=gan,
+            validator=validator,
+            subspace=subspace,
+            anchoring=self._settings.anchoring,
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"facts": self._facts, "networks": [network.state_dict() for network in self._networks or ()]}

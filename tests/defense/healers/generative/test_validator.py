@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from healsplit_flwr.config import DefenseSettings
+from healsplit_flwr.defense.healers.generative import validator as validator_module
 from healsplit_flwr.defense.healers.generative.validator import Validator
 from healsplit_flwr.defense.healers.lessons import Lessons
 from healsplit_flwr.support.seeds import generator, seeded
@@ -46,3 +47,14 @@ def test_a_label_is_never_accepted_below_chance():
     validator.student.label.weight.zero_()
     validator.student.label.bias.copy_(torch.tensor([0.4, 0.6]).log())
     assert validator.accepts(torch.zeros(2, 4), torch.arange(2)).tolist() == [False, True]
+
+
+def test_eq_8_reaches_the_student_through_the_ad_teacher_alone(monkeypatch):
+    def student(ablation):
+        return fitted(ablation=ablation, distill_steps=8).student.label.weight.detach()
+
+    before = student("no-adversarial"), student("no-ad")
+    monkeypatch.setattr(
+        validator_module, "influence_matrix", lambda _, __, table, *a, **k: 0 * table + 1 / table.shape[1]
+    )
+    assert not torch.equal(student("no-adversarial"), before[0]) and torch.equal(student("no-ad"), before[1])
