@@ -9,7 +9,7 @@ from healsplit_flwr.attacks.registry import ATTACKS, build_attacks
 from healsplit_flwr.attacks.surrogate import surrogate
 from healsplit_flwr.config import DefenseSettings, load_settings
 from healsplit_flwr.data import load_dataset
-from healsplit_flwr.defense.detection.detector import RoundGraph
+from healsplit_flwr.defense.detection.survey import RoundGraph
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
 from healsplit_flwr.support.seeds import generator

@@ -2,11 +2,11 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from healsplit_flwr.coordinator.entry import run_sweep
 
 from healsplit_flwr.coordinator.plan import check_names
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.sweep import SweepFolder, read_grid, select
+from healsplit_flwr.simulation.runs import run_sweep
 from tests.helpers.local import LocalGrid
 
 GRIDS = Path(__file__).parents[2] / "simulations"
