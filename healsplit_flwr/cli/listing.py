@@ -20,4 +20,4 @@ def list_choices() -> None:
     for title, entries in sections.items():
         console().print(title, style="bold")
         for name, summary in entries.items():
-            console().print(f"  {name:<16}{summary}")
+            console().print(f"  {name:<18} {summary}")

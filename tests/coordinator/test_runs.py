@@ -135,6 +135,7 @@ def test_a_round_is_healed_with_a_deep_model(control, tmp_path, model):
     settings = {"model": model, "rounds": 1, "clients": 4, "samples-per-round": 96, "attack": "sp"}
     # After three steps a deep model tells noise from digits only under some seeds. Its size always shows.
     settings["attack-scale"] = 30
+    settings |= {"defense.distill-steps": 150, "defense.confidence": 0}  # The student has little to go on.
     settings["learning-rate"] = 1e-4 if model == "resnet152" else 2e-3
     folder = run_locally(control, tmp_path, SMALL | settings | {"validation-ratio": 0, "test-ratio": 0.02})
     assert [line["outcome"] for line in folder.lines("verdicts.jsonl") if line["attacker"]] == ["healed"]

@@ -40,7 +40,8 @@ def test_a_runs_page_stands_alone_and_keeps_names_as_text(run):
 def test_the_counts_by_class_add_up_to_the_audit_log(run):
     last, audit = run.lines("metrics.jsonl")[-1], run.lines("verdicts.jsonl")[-5:]
     for key, counts in last["by_class"].items():
-        assert sum(counts) == sum(line[key] for line in audit) > 0
+        parts = {key, key.replace("flagged", "relabeled")}
+        assert sum(counts) == sum(line[part] for line in audit for part in parts) > 0
     assert last["variance"]["after"] < last["variance"]["before"]
     snapshot = run.read_json("snapshot.json")
     assert np.sum(list(snapshot["tas"].values())) == 5 * 160

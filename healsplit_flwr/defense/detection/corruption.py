@@ -35,7 +35,7 @@ class Screen:
         view = functional.normalize(raw_view(torch.cat(list(pools)), seed))
         owners = torch.arange(len(pools)).repeat_interleave(torch.tensor([len(pool) for pool in pools]))
         fitted, held_out, owners = view[::2], view[1::2], owners[1::2]
-        rank = min(_RANK, view.shape[1] // 8, len(fitted) // 4)
+        rank = min(_RANK, view.shape[1] // 8, len(fitted) // 12)  # With more, noise would fit too.
         if view.shape[1] < _NARROWEST or rank < _RANK / 3:
             return None
         chance, axes = rank / view.shape[1], _axes(fitted, rank, seed)
