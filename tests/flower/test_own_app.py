@@ -55,7 +55,8 @@ def test_the_example_catches_its_label_flipper(monkeypatch, capsys, caplog):
         server(grid, Context(1, 0, {}, RecordDict(), {"rounds": 4}))
     finally:
         del sys.modules["task"]
-    assert "Round 4: 4 of 5 clients kept" in caplog.text and "Round 4: client 100 healed" in caplog.text
+    assert "Round 4: 4 of 5 clients kept" in caplog.text
+    assert any(f"Round 4: client 100 {outcome}" in caplog.text for outcome in ("repaired", "healed"))
     assert float(capsys.readouterr().out.rpartition("Final accuracy: ")[2].strip("%\n")) > 60
 
 

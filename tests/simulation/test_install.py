@@ -50,7 +50,7 @@ def test_the_example_app_catches_its_label_flipper_with_an_installed_wheel(launc
     flower = launch("sh", "-c", line, folder=app, environment=environment)
     _, output = flower.finish()
     flippers = set(re.findall(r"Client (\d+) flips its labels", output))
-    suspects = re.findall(r"Round (\d): client (\d+) (?:healed|excluded)", output)
+    suspects = re.findall(r"Round (\d): client (\d+) (?:repaired|healed|excluded)", output)
     assert len(flippers) == 1 and {name for _, name in suspects} == flippers, output
     assert {"3", "4", "5"} <= {number for number, _ in suspects}, output
     assert float(re.findall(r"Final accuracy: ([\d.]+)%", output)[0]) > 75
