@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Annotated, Literal, Protocol
 
 import torch
+from pydantic import Field, TypeAdapter
 from torch import Tensor
 
 Weights = dict[str, Tensor]
@@ -17,6 +18,17 @@ Outcome = Literal["kept", "repaired", "healed", "excluded", "failed"]
 
 
 @dataclass(frozen=True)
+class Backbone:
+    """A pretrained network without its weights."""
+
+    config: str
+    """Its architecture, as JSON."""
+    digest: str
+    """Names its weights."""
+    cut_shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Task:
     """What the whole federation agrees on: the class list and how an image becomes a tensor."""
 
@@ -26,6 +38,10 @@ class Task:
     mean: tuple[float, ...]
     """Per channel, for pixels scaled to [0, 1]; `std` likewise."""
     std: tuple[float, ...]
+    backbone: Annotated[Backbone | None, Field(exclude_if=lambda value: value is None)] = None
+
+    def to_json(self) -> str:
+        return TypeAdapter(Task).dump_json(self).decode()
 
 
 class Samples(Protocol):
@@ -36,6 +52,25 @@ class Samples(Protocol):
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Return normalized float32 images (rows, channels, size, size) and int64 labels."""
         ...
+
+
+class Keyed(Samples, Protocol):
+    """Smashed samples, each with an opaque number that changes when the sample does."""
+
+    @property
+    def keys(self) -> Tensor: ...
+
+    @property
+    def labels(self) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Holding:
+    """All samples that a client has deposited."""
+
+    record: "Record"
+    keys: Tensor
+    digest: bytes
 
 
 @dataclass(frozen=True)
@@ -66,6 +101,21 @@ class Verdict:
     """Rows of the client's record that the defense took out."""
     relabeled: tuple[int, ...] = ()
     """Rows that were trained on under another label than the declared one."""
+
+
+ISSUES = ("corrupt", "outlier", "label", "duplicate")
+"""A sample is reported under the first that applies."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is probably wrong with some `rows` of a client's samples, one value each."""
+
+    rows: Tensor
+    issues: Tensor
+    """Places in `ISSUES`."""
+    suggested: Tensor
+    scores: Tensor
 
 
 class Hooks:

@@ -36,7 +36,7 @@ def guarded_average(
     Updates further than `reject_factor` median distances from the coordinate-wise median are rejected, the
     rest are clipped to one median distance, and buffers take the coordinate-wise median.
     """
-    if not contributions:
+    if not contributions or not layout.parameters:
         return start, {}
     names, parts = list(contributions), list(contributions.values())
     real = [row for row, part in enumerate(parts) if not part.synthetic] or list(range(len(parts)))

@@ -9,7 +9,7 @@ import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from healsplit_flwr.config import load_settings
+from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, CoordinatorFile, read_sites
 from healsplit_flwr.coordinator.deployment import run_deployment
 from healsplit_flwr.coordinator.plan import plan_deployment, plan_simulation
@@ -39,6 +39,9 @@ def main(grid: Grid, context: Context) -> None:
             raise HealSplitError(
                 f"A deployed run needs a SuperLink with {COORDINATOR_VARIABLE}, and a simulation one without."
             )
+        # `flwr run` passes every key, so the default cannot be told from a wish.
+        asked = resume and config.get("rounds", Settings().rounds) != Settings().rounds
+        folder.extend(load_settings({"rounds": config["rounds"]}).rounds if asked else None)
         if coordinator:
             run_deployment(grid, folder, coordinator)
         else:

@@ -33,6 +33,9 @@ class Campaign(Hooks):
         """The labels under which those samples were sent."""
         return torch.cat(self._labels)[self.poisoned_rows()].tolist() if self._labels else []
 
+    def poison(self) -> dict[int, int]:
+        return dict(zip(self.poisoned_rows(), self.poisoned_labels(), strict=True))
+
     def draw(self, rows: Tensor) -> Tensor:
         for attack in self._attacks:
             rows = attack.draw(rows, self._context)

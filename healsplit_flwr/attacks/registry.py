@@ -56,6 +56,16 @@ def find_attacks(settings: AttackSettings) -> dict[str, type[Attack]]:
     return kinds
 
 
+def check_frozen(settings: AttackSettings) -> None:
+    """Refuse an attack that would do nothing to a frozen client half."""
+    for name, kind in find_attacks(settings).items():
+        if kind.update is not Attack.update or kind.collude is not Attack.collude:
+            raise HealSplitError(
+                f"The attack {name} changes the client half's weights, and a frozen half's are never sent. "
+                "Choose another attack, or let the half train."
+            )
+
+
 def _find(name: str) -> type[Attack]:
     if not is_reference(name):
         if name not in ATTACKS:

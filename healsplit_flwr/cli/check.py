@@ -1,5 +1,6 @@
 """`healsplit check`: what a run with these settings would train on and send, without training."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,10 +13,12 @@ from rich.text import Text
 from healsplit_flwr.aggregation.rules.registry import RULES, build_rule
 from healsplit_flwr.config.server import LABEL_BYTES
 from healsplit_flwr.config.settings import Settings
+from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
 from healsplit_flwr.data import Dataset, Inspection, Partition, inspect_dataset, partition
 from healsplit_flwr.data.source import first_few
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.models import Halves, build_halves
+from healsplit_flwr.models import Halves
+from healsplit_flwr.models.hub.halves import FEATURES, cut_shapes
 
 _CLASS_ROWS = 100
 _CLIENT_ROWS = 20
@@ -47,6 +50,7 @@ def _noting(problems: list[str]) -> Iterator[None]:
 
 
 def _report(settings: Settings, console: Console, warnings: list[str], problems: list[str]) -> None:
+    settings = fitted_to_model(settings)
     inspection = inspect_dataset(settings.for_clients(), progress=console.is_terminal)
     dataset = inspection.dataset
     warnings += inspection.warnings
@@ -65,14 +69,24 @@ def _report(settings: Settings, console: Console, warnings: list[str], problems:
             build_rule(settings.strategy, settings.strategy_options, clients=invited, attackers=0)
 
     with _noting(problems):
-        halves = build_halves(settings, dataset.task, settings.seed)
+        start = prepare_model(settings)
+        halves = start.halves
         sample_bytes = halves.sample_bytes
         shape = " x ".join(map(str, halves.cut_shape))
         console.print()
         _say(console, f"Model {settings.model}: the cut is {shape}, {_bytes(sample_bytes)} a sample", "bold")
+        if start.task.backbone:
+            _show_cuts(console, cut_shapes(start.source, start.task), settings.cut or FEATURES)
         if len(sizes):
             sent = np.minimum(sizes, settings.samples_per_round or sizes) * settings.local_epochs
-            _show_traffic(console, settings.participants(len(sizes)), sent, sample_bytes, halves)
+            if halves.frozen:
+                once = _bytes(int(sizes.sum()) * (sample_bytes + LABEL_BYTES))
+                _say(
+                    console,
+                    f"The client half is frozen: {sizes.sum():,} samples are sent once, {once} in all.",
+                )
+            else:
+                _show_traffic(console, settings.participants(len(sizes)), sent, sample_bytes, halves)
             with _noting(problems):
                 settings.limits.require_round_fits(int(sent.max()), sample_bytes)
         settings.limits.require_batch_fits(settings.batch_size, sample_bytes)
@@ -142,6 +156,14 @@ def _partition_warnings(names: Sequence[str], counts: np.ndarray, classes: Seque
             f"One client alone holds {first_few(owners, 10)}. "
             "No other client's samples can confirm or contradict such a class's labels."
         )
+
+
+def _show_cuts(console: Console, shapes: dict[str, tuple[int, ...]], chosen: str) -> None:
+    table = _table("cut", "shape", "bytes a sample")
+    for name, shape in shapes.items():
+        cells = name, " x ".join(map(str, shape)), f"{4 * math.prod(shape):,}"
+        table.add_row(*cells, style="bold" if name == chosen else None)
+    console.print(table)
 
 
 def _show_traffic(

@@ -14,7 +14,8 @@ def list_choices() -> None:
         "Strategies": STRATEGIES,
         "Attacks": {"none": "Every client is honest"}
         | {name: attack.summary for name, attack in ATTACKS.items()},
-        "Models": {name: model.summary for name, model in MODELS.items()},
+        "Models": {name: model.summary for name, model in MODELS.items()}
+        | {"OWNER/NAME": "A pretrained model on Hugging Face, such as facebook/dinov2-small, or its folder"},
         "Data sets": {name: source.summary for name, source in DATASETS.items()},
     }
     for title, entries in sections.items():

@@ -17,7 +17,9 @@ Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VAL
 _FLAGS = {
     "dataset": "A data set from `healsplit list`.",
     "data_dir": "The data set's folder, or a manifest's file.",
-    "model": "A model from `healsplit list`, or file.py:function.",
+    "model": "A model from `healsplit list`, a Hugging Face id, a folder, or file.py:function.",
+    "image_size": "The side of an image in pixels; 0 is the model's or the data set's own.",
+    "start_from": "An earlier run, whose model this one starts from.",
     "clients": "The number of simulated clients.",
     "rounds": "The number of rounds.",
     "samples_per_round": "The most that a client draws in a round; 0 is all.",
@@ -59,4 +61,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
 def _option(name: str, text: str) -> Any:
     default = Settings.model_fields[name].default
-    return typer.Option(metavar="VALUE", help=text, show_default=str(default) or False)
+    return typer.Option(
+        metavar="VALUE",
+        help=text,
+        show_default="dp+sp; none on your own data" if name == "attack" else str(default) or False,
+    )

@@ -6,15 +6,16 @@ from typing import Annotated
 import typer
 
 from healsplit_flwr.cli.options import Layers, with_settings
-from healsplit_flwr.config import load_settings
 from healsplit_flwr.launch import display
-from healsplit_flwr.launch.run import launch
+from healsplit_flwr.launch.run import launch, new_settings
 
 
 @with_settings
 def run(
     layers: Layers,
-    resume: Annotated[Path | None, typer.Option(metavar="DIR", help="Continue this run.")] = None,
+    resume: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Continue this run, or with --rounds extend it.")
+    ] = None,
     deployment: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Train on the sites of this coordinator.toml.")
     ] = None,
@@ -33,7 +34,7 @@ def check(layers: Layers) -> None:
     from healsplit_flwr.cli.check import show_check
     from healsplit_flwr.coordinator.plan import plan_simulation
 
-    settings = load_settings(*layers)
+    settings = new_settings(layers)
     if not show_check(settings, display.console()):
         raise typer.Exit(1)
     plan_simulation(settings)

@@ -1,4 +1,4 @@
-"""Commands that use a finished run's model. They import torch late, so that `--help` stays quick."""
+"""Commands that use a run's model. They import torch late, so that `--help` stays quick."""
 
 import os
 import unicodedata
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.reporting.folder import MODEL, best_file
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,22 +18,23 @@ if TYPE_CHECKING:
     from healsplit_flwr.models import Halves
     from healsplit_flwr.types import Task
 
-MODEL_FILE = "model.safetensors"
 _BATCH_SIZE = 32
 
-Run = Annotated[Path, typer.Argument(help=f"A run's folder, which holds {MODEL_FILE}.", show_default=False)]
+Run = Annotated[Path, typer.Argument(help=f"A run's folder, which holds {MODEL}.", show_default=False)]
+Best = Annotated[bool, typer.Option("--best", help="Use the round that did best on validation data.")]
 
 
 def export(
     run: Run,
     out: Annotated[Path | None, typer.Option(help="The file to write.", show_default="RUN/model.pt2")] = None,
+    best: Best = False,
 ) -> None:
     """Write the joined model, with its class names and preprocessing, as a file that needs only torch."""
     from healsplit_flwr.models.export import export_model
 
-    halves, task = _load(run)
-    out = (out or run / "model.pt2").expanduser()
-    if os.path.exists(out) and out.samefile(run / MODEL_FILE):  # noqa: PTH110 (Path.exists can raise)
+    halves, task = _load(run, best)
+    out = (out or run / ("best.pt2" if best else "model.pt2")).expanduser()
+    if os.path.exists(out) and out.samefile(run / MODEL):  # noqa: PTH110 (Path.exists can raise)
         raise HealSplitError(f"{out} is the run's own model. Give --out another file, ending in .pt2.")
     export_model(out, halves, task)
     typer.echo(f"Wrote {_one_line(out)}")
@@ -44,9 +46,10 @@ def predict(
         list[Path],
         typer.Argument(help="Image files, or folders to search.", readable=False, show_default=False),
     ],
+    best: Best = False,
 ) -> None:
     """Label images. Prints each one's path, class and confidence, separated by tabs."""
-    halves, task = _load(run)
+    halves, task = _load(run, best)
     problems = []
 
     def report(problem: str) -> None:
@@ -67,12 +70,12 @@ def predict(
         raise typer.Exit(1)
 
 
-def _load(run: Path) -> tuple["Halves", "Task"]:
+def _load(run: Path, best: bool) -> tuple["Halves", "Task"]:
     from healsplit_flwr.models.store import load_model
 
     if run.is_file():
-        raise HealSplitError(f"{run} is a file. Give the run's folder, which holds {MODEL_FILE}.")
-    return load_model(run / MODEL_FILE)
+        raise HealSplitError(f"{run} is a file. Give the run's folder, which holds {MODEL}.")
+    return load_model(best_file(run) if best else run / MODEL)
 
 
 def _read_all(

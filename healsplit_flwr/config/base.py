@@ -3,7 +3,7 @@
 import tomllib
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 G = TypeVar("G", bound="Group")
 
@@ -14,6 +14,11 @@ def _inline_table(value: Any) -> Any:
 
 
 Options = Annotated[dict[str, Any], BeforeValidator(_inline_table)]
+
+
+def later(default: Any, **bounds: Any) -> Any:
+    """A setting that release 0.1.0 lacks. Its sites refuse unknown keys, so the default is never written."""
+    return Field(default=default, exclude_if=lambda value: value == default, **bounds)
 
 
 class Group(BaseModel):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from healsplit_flwr.config.base import Group, Options
+from healsplit_flwr.config.base import Group, Options, later
 
 
 def _name_list(value: Any) -> Any:
@@ -23,7 +23,7 @@ class DataSettings(Group):
     dataset: str = "mnist-5k"
     data_dir: str = ""
     classes: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
-    image_size: int = Field(default=0, ge=0, le=224)
+    image_size: int = Field(default=0, ge=0, le=1024)
     channels: Annotated[Literal[0, 1, 3], BeforeValidator(int)] = 0
     test_ratio: float = Field(default=0.2, ge=0, lt=1)
     validation_ratio: float = Field(default=0.1, ge=0, lt=1)
@@ -41,6 +41,7 @@ class ModelSettings(Group):
     model: str = "cnn"
     cut: str = ""
     bottleneck: int = Field(default=3, ge=0, le=1024)
+    unfreeze: bool = later(False)
 
 
 class TrainingSettings(Group):
@@ -49,6 +50,10 @@ class TrainingSettings(Group):
     samples_per_round: int = Field(default=0, ge=0)
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: float = Field(default=2e-3, gt=0)
+    pretrained_rate: float = later(0.05, gt=0)
+    weight_decay: float = later(0.0, ge=0)
+    augment: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = later(())
+    augment_options: Options = later({})
     device: Literal["cpu", "auto", "cuda"] = "cpu"
     mixed_precision: bool = False
     wire_bits: Annotated[Literal[32, 16], BeforeValidator(int)] = 32

@@ -1,13 +1,16 @@
 """All settings of a run, and the views that clients and the main server receive."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from healsplit_flwr.config.base import Group, Options
+from healsplit_flwr.config.base import Group, Options, later
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.config.server import DefenseSettings, Limits
 from healsplit_flwr.support.seeding import derive_seed
+
+OWN_DATA = ("folder", "manifest")
 
 
 class ClientSettings(TrainingSettings, ModelSettings, DataSettings):
@@ -34,6 +37,9 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     """What a strategy is told: everything but the attack."""
 
     rounds: int = Field(default=20, ge=1)
+    schedule: Literal["constant", "cosine"] = later("constant")
+    start_from: str = later("")
+    tensorboard: bool = later(False)
     participation: float = Field(default=1.0, gt=0, le=1)
     strategy: str = "healsplit"
     strategy_options: Options = Field(default_factory=dict)
@@ -54,9 +60,19 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
             self.defense.trust == "root" and self.strategy.startswith("healsplit")
         )
 
-    def for_clients(self) -> ClientSettings:
+    def rate_in(self, server_round: int) -> float:
+        """The learning rate of a round, counted from 1."""
+        done = min(server_round - 1, self.rounds - 1) / self.rounds
+        return self.learning_rate * ((1 + math.cos(math.pi * done)) / 2 if self.schedule == "cosine" else 1)
+
+    def for_clients(self, server_round: int = 1) -> ClientSettings:
         root_samples = self.root_samples if self.uses_root and not self.root_dir else 0
-        return self.only(ClientSettings, seed=derive_seed(self.seed, "clients"), root_samples=root_samples)
+        return self.only(
+            ClientSettings,
+            seed=derive_seed(self.seed, "clients"),
+            root_samples=root_samples,
+            learning_rate=self.rate_in(server_round),
+        )
 
     def for_main_server(self) -> MainServerSettings:
         changes = {"healer": "resample"} if self.strategy == "healsplit-resample" else {}
@@ -70,3 +86,12 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
 
 class Settings(AttackSettings, FederationSettings):
     """Every setting of a run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spare_own_data(cls, values: Any) -> Any:
+        """Only a benchmark is attacked without being asked."""
+        if isinstance(values, dict) and values.get("attack", "auto") == "auto":
+            own = values.get("dataset") in OWN_DATA
+            return values | {"attack": "none" if own else cls.model_fields["attack"].default}
+        return values

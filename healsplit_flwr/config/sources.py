@@ -1,5 +1,6 @@
 """Settings from files, flags and Flower's run config, with errors that name the key."""
 
+import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -71,14 +72,33 @@ def parse(group: type[G], *layers: Mapping[str, Any]) -> G:
 def load_settings(*layers: Mapping[str, Any]) -> Settings:
     """Build a run's settings, with paths made absolute: its processes start in other folders."""
     settings = parse(Settings, *layers)
-    paths = {"data_dir": settings.data_dir, "root_dir": settings.root_dir, "out": settings.out}
+    paths = {
+        "data_dir": settings.data_dir,
+        "root_dir": settings.root_dir,
+        "out": settings.out,
+        "start_from": settings.start_from,
+    }
     return settings.only(
         Settings,
-        model=absolute_reference(settings.model),
+        model=_absolute_model(settings.model),
         strategy=absolute_reference(settings.strategy),
         attack="+".join(absolute_reference(name.strip()) for name in settings.attack.split("+")),
         **{name: str(Path(path).expanduser().resolve()) for name, path in paths.items() if path},
     )
+
+
+def every_value(group: Group) -> dict[str, Any]:
+    """By dotted key, with the defaults that a dump leaves out."""
+    tables = {name: every_value(value) if isinstance(value, Group) else value for name, value in group}
+    return dict(flatten({name.replace("_", "-"): value for name, value in tables.items()}))
+
+
+def _absolute_model(name: str) -> str:
+    """A pretrained model's folder. A plain name is one only if it holds a model: `cnn` stays `cnn`."""
+    folder = os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on an impossible name)
+    if os.path.isdir(folder) and ("/" in name or os.path.exists(f"{folder}/config.json")):  # noqa: PTH110, PTH112
+        return str(Path(folder).resolve())
+    return absolute_reference(name)
 
 
 def _fields(group: type[Group], prefix: str = "") -> Iterator[tuple[str, Any]]:

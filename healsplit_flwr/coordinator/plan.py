@@ -10,19 +10,21 @@ import torch
 
 from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.attacks import Attack
-from healsplit_flwr.attacks.registry import build_attacks, find_attacks
-from healsplit_flwr.config import Settings
-from healsplit_flwr.data import Dataset, Subset, describe_task, load_dataset, partition
+from healsplit_flwr.attacks.registry import build_attacks, check_frozen, find_attacks
+from healsplit_flwr.config import ModelSettings, Settings
+from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
+from healsplit_flwr.data import Dataset, Subset, load_dataset, partition
 from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.data.root import load_root
-from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.models import MODELS, Halves, build_halves
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import Halves
+from healsplit_flwr.models.build import check_model_name
+from healsplit_flwr.reporting.board import check_board
 from healsplit_flwr.strategy import Federation, SplitStrategy
 from healsplit_flwr.strategy.registry import choose_strategy
 from healsplit_flwr.strategy.root import check_root
 from healsplit_flwr.support.compute import find_device
-from healsplit_flwr.support.plugins import is_reference, load_reference
-from healsplit_flwr.support.seeds import derive_seed, generator
+from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Samples, Task
 
 
@@ -50,6 +52,26 @@ class Plan:
     root: Samples | None
     cast: Cast | None
     warnings: list[str]
+    source: ModelSettings
+    """The model, as this host finds it."""
+
+    @property
+    def headline(self) -> str:
+        settings, cast = self.settings, self.cast
+        start = f"{settings.strategy} on {settings.dataset} with {settings.model}"
+        if cast and cast.attackers:
+            return (
+                f"{start}: {len(cast.attackers)} of {len(cast.shards)} clients attack with {settings.attack}."
+            )
+        return (
+            f"{start}: {len(cast.shards)} clients, no attack." if cast else f"{start}: real sites, no attack."
+        )
+
+    def encode(self, *, progress: bool = False) -> None:
+        """Fill a simulation's cache of features, so that no worker needs to load the frozen half."""
+        if self.halves.frozen and self.cast and self.dataset:
+            everything = self.dataset.subset(np.arange(len(self.dataset.labels)))
+            self.halves.frozen.encode(everything, find_device(self.settings.device), progress=progress)
 
 
 def check_names(settings: Settings) -> None:
@@ -58,10 +80,8 @@ def check_names(settings: Settings) -> None:
     find_device(settings.device)
     find_attacks(settings)
     choose_strategy(settings, clients=settings.clients, attackers=lambda _: ())
-    if is_reference(settings.model):
-        load_reference(settings.model)
-    elif settings.model not in MODELS:
-        raise unknown_name("model", settings.model, MODELS)
+    check_model_name(settings)
+    check_board(settings)
 
 
 def check_cells(cells: Iterable[Settings]) -> None:
@@ -69,6 +89,7 @@ def check_cells(cells: Iterable[Settings]) -> None:
     loaded: dict[tuple[str, str, int, int], Dataset] = {}
     for settings in cells:
         check_names(settings)
+        settings = fitted_to_model(settings)
         if (
             key := (settings.dataset, settings.data_dir, settings.image_size, settings.channels)
         ) not in loaded:
@@ -83,15 +104,17 @@ def check_cells(cells: Iterable[Settings]) -> None:
 
 def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     check_names(settings)
-    shared = settings.for_clients()
-    task = describe_task(shared)
-    attacks, halves = build_attacks(settings, task), _initial_halves(settings, task)
-    dataset = load_dataset(shared, progress)
+    settings = fitted_to_model(settings)
+    shared, start = settings.for_clients(), prepare_model(settings)
+    task, halves, attacks = start.task, start.halves, build_attacks(settings, start.task)
+    if halves.frozen:
+        check_frozen(settings)
+    dataset = load_dataset(shared, progress).for_task(task)
     dealt = partition(dataset, shared)
     largest, names = max(map(len, dealt.clients)), dealt.names
     sent = min(largest, settings.samples_per_round or largest) * settings.local_epochs
     settings.limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
-    settings.limits.require_round_fits(sent, halves.sample_bytes)
+    settings.limits.require_round_fits(max(sent, largest) if halves.frozen else sent, halves.sample_bytes)
     shards = {name: shard for shard, name in enumerate(names) if len(dealt.clients[shard])}
     warnings = _too_few(settings, len(shards))
     if empty := [name for name in names if name not in shards]:
@@ -108,7 +131,7 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     cast = Cast(shards, attackers, attacks, dataset.subset(held))
     new_strategy = choose_strategy(settings, clients=len(shards), attackers=cast.active)
     root = _root(settings, task, dataset.subset(dealt.root), warnings)
-    return Plan(settings, task, halves, new_strategy, dataset, root, cast, warnings)
+    return Plan(settings, task, halves, new_strategy, dataset, root, cast, warnings, start.source)
 
 
 def plan_deployment(settings: Settings, sites: Sequence[str], *, progress: bool = False) -> Plan:
@@ -117,15 +140,25 @@ def plan_deployment(settings: Settings, sites: Sequence[str], *, progress: bool 
             "In a deployment a site attacks only if its own site.toml says so. Set attack to none."
         )
     new_strategy = choose_strategy(settings, clients=len(sites), attackers=None)
-    shared = settings.for_clients()
-    task, dataset, root = describe_task(shared), None, None
+    check_board(settings)
+    settings = fitted_to_model(settings)
+    shared, start = settings.for_clients(), prepare_model(settings)
+    task, dataset, root = start.task, None, None
     if settings.evaluation == "central" or shared.root_samples:
-        dataset = load_dataset(shared, progress)
+        dataset = load_dataset(shared, progress).for_task(task)
         order = torch.randperm(len(dataset.train), generator=generator(settings.seed, "root"))
         root = dataset.subset(dataset.train[order[: shared.root_samples].numpy()])
-    halves, warnings = _initial_halves(settings, task), _too_few(settings, len(sites))
+    halves, warnings = start.halves, _too_few(settings, len(sites))
     return Plan(
-        settings, task, halves, new_strategy, dataset, _root(settings, task, root, warnings), None, warnings
+        settings,
+        task,
+        halves,
+        new_strategy,
+        dataset,
+        _root(settings, task, root, warnings),
+        None,
+        warnings,
+        start.source,
     )
 
 
@@ -140,10 +173,6 @@ def _root(settings: Settings, task: Task, drawn: Subset | None, warnings: list[s
     if settings.strategy.startswith("healsplit"):
         warnings += check_root(torch.from_numpy(root.labels), task)
     return root.detached()
-
-
-def _initial_halves(settings: Settings, task: Task) -> Halves:
-    return build_halves(settings, task, derive_seed(settings.seed, "initial weights"))
 
 
 def _too_few(settings: Settings, clients: int) -> list[str]:

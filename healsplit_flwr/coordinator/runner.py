@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterable
+from contextlib import closing, suppress
 from typing import Any, Protocol
 
 from flwr.app import ConfigRecord, Message
@@ -11,13 +12,13 @@ from flwr.serverapp import Grid
 
 from healsplit_flwr.aggregation.layout import find_defect
 from healsplit_flwr.config import FederationSettings
-from healsplit_flwr.coordinator.measuring import measure
+from healsplit_flwr.coordinator.measuring import Measured, measure, pool_counts
 from healsplit_flwr.coordinator.plan import Plan
+from healsplit_flwr.coordinator.publishing import Publisher
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.models.store import save_model
 from healsplit_flwr.reporting import scores
 from healsplit_flwr.reporting.checkpoints import Checkpoints
-from healsplit_flwr.reporting.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
+from healsplit_flwr.reporting.folder import BEST, METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.strategy import Federation
 from healsplit_flwr.strategy.federation import MissedQuorum, Roster
 from healsplit_flwr.transport.channel import MainServerError
@@ -53,25 +54,38 @@ class Runner:
             plan.settings.only(FederationSettings), plan.task, plan.halves, control, clients.roster, plan.root
         )
         self._checkpoints = Checkpoints(folder.path)
+        self._frozen = plan.halves.frozen.digest if plan.halves.frozen else ""
         self._state = self._recover()
 
     def run(self) -> Line:
         """Play the rounds that are left, and write the model and the summary."""
+        log.info("%s", self._plan.headline)
+        self._plan.encode()
         self._restore()
-        for server_round in range(self._state["round"] + 1, self._settings.rounds + 1):
-            state = self._attempt(server_round)
-            self._checkpoints.save(server_round, state)
-            self._state = state
-            for name in (VERDICTS, METRICS):
-                self._folder.append(name, state["logs"][name])
-            log.info("Round %d: accuracy %s", server_round, state["logs"][METRICS][0].get("accuracy"))
-        halves = self._federation.load(self._state["weights"])
-        save_model(self._folder.path / "model.safetensors", halves, self._settings, self._plan.task)
+        try:
+            with closing(Publisher(self._plan, self._folder)) as publisher:
+                self._play_on(publisher)
+        finally:
+            with suppress(MainServerError):  # One that is gone keeps nothing, and an older one no samples.
+                self._federation.control.end_run()
         self._folder.write_json(SNAPSHOT, {"classes": self._plan.task.classes, **self._state["snapshot"]})
         logs = self._folder.lines(METRICS), self._folder.lines(VERDICTS)
         summary = scores.summarize(*logs, inspects_samples=self._strategy.mends)
+        if not (self._folder.path / BEST).exists():  # An older release played the best round.
+            summary.pop("best", None)
         self._folder.write_json("summary.json", summary)
         return summary
+
+    def _play_on(self, publisher: Publisher) -> None:
+        if self._state["round"]:
+            publisher.publish(self._state, self._federation.load(self._state["weights"]))
+        for server_round in range(self._state["round"] + 1, self._settings.rounds + 1):
+            self._state = state = self._attempt(server_round)
+            self._checkpoints.save(server_round, state)
+            for name in (VERDICTS, METRICS):
+                self._folder.append(name, state["logs"][name])
+            publisher.publish(state, self._federation.load(state["weights"]))
+            log.info("Round %d: accuracy %s", server_round, state["logs"][METRICS][0].get("accuracy"))
 
     def _recover(self) -> dict[str, Any]:
         """Read the last checkpoint, and bring the logs into line with it."""
@@ -82,6 +96,8 @@ class Runner:
             log.warning("%s", warning)
         if defect := find_defect(state["weights"], initial):
             raise HealSplitError(f"The checkpoint no longer fits the model and data of this run: {defect}.")
+        if state["round"] and state.get("frozen", "") != self._frozen:
+            raise HealSplitError("The frozen half has other weights than when this run began. Restore them.")
         for name, lines in state["logs"].items():
             self._folder.rewind(name, state["round"], lines)
         return state
@@ -121,11 +137,12 @@ class Runner:
             server_round, report.verdicts, report.samples, self._clients.truth, applied=applied
         )
         state = {"round": server_round, "weights": weights, "strategy": strategy.state_dict()}
-        state["snapshot"] = report.snapshot
+        state |= {"snapshot": report.snapshot, "frozen": self._frozen}
 
         evaluating = time.perf_counter()
         if server_round % self._settings.evaluation_interval == 0 or server_round == self._settings.rounds:
-            metrics |= self._evaluate(server_round, weights)
+            measured = self._evaluate(server_round, weights)
+            metrics, state["scores"] = metrics | measured.metrics, measured.details
         metrics |= {key: value if math.isfinite(value) else None for key, value in report.metrics.items()}
         metrics |= self._clients.effort
         if report.by_class:
@@ -139,13 +156,13 @@ class Runner:
         metrics |= {"seconds.evaluation": ended - evaluating, "seconds.total": ended - started}
         return state | {"logs": {METRICS: [scores.nested(metrics)], VERDICTS: audit}}
 
-    def _evaluate(self, server_round: int, weights: Weights) -> dict[str, float | None]:
+    def _evaluate(self, server_round: int, weights: Weights) -> Measured:
         if self._settings.evaluation == "central":
             return measure(self._plan, self._federation.load(weights))
         strategy = self._strategy
         orders = strategy.configure_evaluate(server_round, to_record(weights), ConfigRecord(), self._grid)
         strategy.aggregate_evaluate(server_round, self._deliver(orders, weights))
-        return scores.classification(None if strategy.confusion is None else strategy.confusion.numpy())
+        return pool_counts(self._plan, strategy.confusions)
 
     def _deliver(self, orders: Iterable[Message], weights: Weights) -> list[Message]:
         listed = list(orders)

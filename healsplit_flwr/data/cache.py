@@ -1,7 +1,6 @@
 """Decoded data on disk, written once and memory-mapped by every process on the machine."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,13 +9,10 @@ import numpy as np
 from filelock import FileLock
 
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.cache import cache_root
 
 FORMAT = 1
 """Raise this when the files of an entry or the preprocessing change."""
-
-
-def cache_root() -> Path:
-    return Path(os.environ.get("HEALSPLIT_CACHE") or "~/.cache/healsplit").expanduser().absolute()
 
 
 def fingerprint(files: Iterable[Path], *details: object) -> str:

@@ -1,6 +1,7 @@
 """A decoded data set with its training, validation and test samples."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.cache import cache_root
 from healsplit_flwr.data.decoding import decode
 from healsplit_flwr.data.images import normalize
 from healsplit_flwr.data.registry import read_catalog
@@ -18,6 +18,7 @@ from healsplit_flwr.data.source import Catalog, Packed
 from healsplit_flwr.data.splits import hold_out, number_groups
 from healsplit_flwr.data.tasks import class_ids, describe_task
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.cache import cache_root
 from healsplit_flwr.types import Task
 
 _LISTED = 20
@@ -47,8 +48,17 @@ class Dataset:
     validation: np.ndarray
     test: np.ndarray
     sites: np.ndarray
-    """Each sample's site. It is "" if there is none, and where the data itself holds the sample out."""
+    """Each sample's site, or "" if it has none."""
     skipped: tuple[Unreadable, ...] = ()
+
+    def for_task(self, task: Task) -> "Dataset":
+        """The same samples, normalized as the run's model needs them."""
+        own = self.task
+        if (own.classes, own.channels, own.size) != (task.classes, task.channels, task.size):
+            raise HealSplitError(
+                f"The data is read as {own}, but the run needs {replace(task, backbone=None)}."
+            )
+        return replace(self, task=task)
 
     def subset(self, indices: ArrayLike, *, contrast: float = 1.0) -> "Subset":
         indices = np.asarray(indices, np.int64)
@@ -67,6 +77,13 @@ class Subset:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that `batch` returns. Empty for pixels that are not in the cache."""
+        source, task = getattr(self.dataset.pixels, "filename", None), self.dataset.task
+        rows = hashlib.sha256(self.indices.tobytes() + self.labels.tobytes()).hexdigest()
+        return f"{source} {rows} {task.mean} {task.std} {self.contrast}" if source else ""
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         chosen = self.indices[rows.cpu().numpy()]
@@ -107,7 +124,7 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     readable = np.delete(np.arange(count), list(causes))
     labels, groups = labels[readable], number_groups(catalog.groups, count)[readable]
     splits = np.array(catalog.splits or ["train"] * count)[readable]
-    sites = np.where(splits == "train", np.array(catalog.sites or [""] * count)[readable], "")
+    sites = np.array(catalog.sites or [""] * count)[readable]
 
     train, validation, test = (np.flatnonzero(splits == name) for name in ("train", "validation", "test"))
     if "test" not in catalog.splits:

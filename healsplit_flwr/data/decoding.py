@@ -12,6 +12,7 @@ from PIL import Image
 from healsplit_flwr.data.cache import cached_folder, damaged, fingerprint
 from healsplit_flwr.data.images import UnreadableImage, fit_image, read_image
 from healsplit_flwr.data.source import Catalog, Packed
+from healsplit_flwr.support.progress import tracked
 from healsplit_flwr.types import Task
 
 _CHUNK = 256
@@ -61,13 +62,10 @@ def _in_order(
     read: Callable[[int], np.ndarray | str], count: int, progress: bool
 ) -> Iterator[np.ndarray | str]:
     """Read on several threads, a chunk at a time so that memory stays bounded."""
-    from rich.console import Console
-    from rich.progress import track
-
     starts = range(0, count, _CHUNK)
     threads = min(8, torch.get_num_threads())
     label = f"Decoding {count:,} images, once"
     with ThreadPoolExecutor(threads) as pool:
-        for start in track(starts, label, console=Console(stderr=True)) if progress else starts:
+        for start in tracked(starts, label, shown=progress):
             chunk = range(start, min(start + _CHUNK, count))
             yield from pool.map(read, chunk) if threads > 1 else map(read, chunk)

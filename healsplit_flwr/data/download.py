@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from healsplit_flwr.data.cache import cache_root
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.cache import cache_root
 
 _TIMEOUT_SECONDS = 30
 

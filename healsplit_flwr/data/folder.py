@@ -1,6 +1,7 @@
-"""A user's images in one folder per class, with or without train/ and test/ above those."""
+"""A user's images in one folder per class, with or without sites, train/ and test/ above those."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,23 +13,18 @@ from healsplit_flwr.errors import HealSplitError
 _EXPECTED = "a folder that holds one folder of images per class, or train/ and test/ that each do"
 
 
-def read_class_folders(root: Path) -> Catalog:
-    images, labels, splits, classes = [], [], [], set()
+def read_class_folders(root: Path, *, by_site: bool = False) -> Catalog:
+    images, labels, splits, sites, classes = [], [], [], [], set()
     ignored: list[Path] = []
-    parts = _split_folders(root, ignored)
-    for part, split in parts or [(root, "")]:
-        for folder in visible(part):
-            if not folder.is_dir():
-                ignored.append(folder)
-                continue
-            # macOS spells accents in file names differently from other systems.
-            label = unicodedata.normalize("NFC", folder.name)
-            classes.add(label)
+    for part, split, site in _parts(root, ignored, by_site):
+        for folder in _folders(part, ignored):
+            classes.add(label := _name(folder))
             for path in files_below(folder):
                 if path.suffix.lower() in IMAGE_SUFFIXES:
                     images.append(path)
                     labels.append(label)
                     splits.append(split)
+                    sites.append(site)
                 else:
                     ignored.append(path)
     names = first_few(path.relative_to(root) for path in ignored)
@@ -38,8 +34,59 @@ def read_class_folders(root: Path) -> Catalog:
             " ".join([f"{root} has no class folders with images. Set data-dir to {_EXPECTED}.", *warnings])
         )
     return Catalog(
-        images, labels, splits if parts else (), declared_classes=sorted(classes), warnings=warnings
+        images,
+        labels,
+        [split or "train" for split in splits] if any(splits) else (),
+        sites=sites if by_site else (),
+        declared_classes=sorted(classes),
+        warnings=warnings,
     )
+
+
+def site_folders(root: Path) -> list[Path]:
+    """The folders that look like sites: they hold no images of their own, but folders of the same names."""
+    for part, _ in _split_folders(root, []) or [(root, "")]:
+        if folders := _sites_in(part):
+            return folders
+    return []
+
+
+def _sites_in(part: Path) -> list[Path]:
+    folders, inner = _folders(part, []), Counter[str]()
+    for folder in folders:
+        if _has_images(folder):
+            return []
+        below = _folders(folder, [])
+        # With images right inside train/ and test/, the folder above is a class.
+        inner.update(
+            {_name(path) for path in below if path.name.lower() not in SPLIT_NAMES or _folders(path, [])}
+        )
+    return folders if any(count > 1 for count in inner.values()) else []
+
+
+def _parts(root: Path, ignored: list[Path], by_site: bool) -> Iterator[tuple[Path, str, str]]:
+    """Each folder of class folders, with its split and its site. Sites may lie above or below the splits."""
+    for part, split in _split_folders(root, ignored) or [(root, "")]:
+        if not by_site or any(map(_has_images, _folders(part, []))):
+            yield part, split, ""
+            continue
+        for site in _folders(part, ignored):
+            for inner, own in (not split and _split_folders(site, ignored)) or [(site, split)]:
+                yield inner, own, _name(site)
+
+
+def _folders(parent: Path, ignored: list[Path]) -> list[Path]:
+    entries = visible(parent)
+    ignored += [path for path in entries if not path.is_dir()]
+    return [path for path in entries if path.is_dir()]
+
+
+def _has_images(folder: Path) -> bool:
+    return any(path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir() for path in visible(folder))
+
+
+def _name(folder: Path) -> str:
+    return unicodedata.normalize("NFC", folder.name)  # macOS spells accents differently from other systems.
 
 
 def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -78,7 +125,15 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
         raise HealSplitError(
             f"{root} is a file. Set data-dir to {_EXPECTED}; for a CSV file, set dataset to manifest."
         )
-    return read_class_folders(root)
+    by_site = settings.partition == "site"
+    sites = [] if by_site else site_folders(root)
+    if sites and not {_name(site) for site in sites} <= set(settings.classes):
+        raise HealSplitError(
+            f"The folders {first_few(site.name for site in sites)} in {root} hold folders of the same names, "
+            "so they look like sites. If they are, set partition to site. If they are the classes, list them "
+            "in the setting classes."
+        )
+    return read_class_folders(root, by_site=by_site)
 
 
 FOLDER = Source("Your images, in one folder per class", _read)

@@ -26,7 +26,7 @@ class Partition:
 
 def partition(dataset: Dataset, settings: DataSettings) -> Partition:
     """Deal the training samples to the clients, then move the server's root samples out of their shards."""
-    train = dataset.train
+    train, settings = dataset.train, settings.only(DataSettings, clients=count_clients(dataset, settings))
     if settings.clients + settings.root_samples > len(train):
         root = f" and {settings.root_samples:,} root-samples for the server" if settings.root_samples else ""
         raise HealSplitError(
@@ -52,6 +52,20 @@ def partition(dataset: Dataset, settings: DataSettings) -> Partition:
     return Partition(
         clients, train[in_root], _site_names(dataset) if settings.partition == "site" else numbered
     )
+
+
+def count_clients(dataset: Dataset, settings: DataSettings) -> int:
+    """The partition by site has as many as there are sites, unless the user has asked for a number."""
+    asked = settings.partition != "site" or settings.clients != DataSettings().clients
+    return settings.clients if asked else len(_site_names(dataset)) or settings.clients
+
+
+def held_out_share(dataset: Dataset, indices: np.ndarray, shard: int, settings: DataSettings) -> np.ndarray:
+    """A client's part of the test or validation samples: its site's own, and an even share of the rest."""
+    names = _site_names(dataset) if settings.partition == "site" else ()
+    sites, clients = dataset.sites[indices], count_clients(dataset, settings)
+    own = indices[sites == names[shard]] if names else indices[:0]
+    return np.concatenate([own, indices[~np.isin(sites, names)][shard::clients]])
 
 
 def _iid(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
@@ -95,7 +109,8 @@ def _by_site(dataset: Dataset, settings: DataSettings, rng: np.random.Generator)
     if not names:
         raise HealSplitError(
             f"The partition 'site' needs sites, and this {settings.dataset} data names none. They come from "
-            "a manifest's column 'site', or the column 'dataset' of HAM10000's metadata from Dataverse."
+            "folders site/class/, a manifest's column 'site', or the column 'dataset' of "
+            "HAM10000's metadata from Dataverse."
         )
     if blank := np.count_nonzero(sites == ""):
         raise HealSplitError(f"No site is given for {blank:,} of the training samples. Fill in that column.")
@@ -108,7 +123,7 @@ def _by_site(dataset: Dataset, settings: DataSettings, rng: np.random.Generator)
 
 
 def _site_names(dataset: Dataset) -> tuple[str, ...]:
-    return tuple(name for name in np.unique(dataset.sites).tolist() if name)
+    return tuple(name for name in np.unique(dataset.sites[dataset.train]).tolist() if name)
 
 
 def _choose_root(labels: np.ndarray, settings: DataSettings) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The coordinator's trusted samples, from a folder or a manifest of their own."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,4 +28,4 @@ def load_root(path: Path, task: Task) -> Subset:
     except HealSplitError as error:
         cause = str(error).replace("data-dir", "root-dir")
         raise HealSplitError(f"Cannot use root-dir {path}. {cause}") from error
-    return replace(dataset, task=task).subset(np.arange(len(dataset.labels))).detached()
+    return dataset.for_task(task).subset(np.arange(len(dataset.labels))).detached()

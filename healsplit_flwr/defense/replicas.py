@@ -21,6 +21,7 @@ from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Readable, Record, Weights
 
 _LOUDEST = 2
+_MILD = 0.25
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,14 @@ class Replicas:
         cases: Mapping[str, Case],
         server_half: nn.Module,
     ) -> Weights:
-        """Refit on the trusted clients' sound samples. A client weighs no more here than in the average."""
+        """Refit on the unflagged samples. A client weighs no more here than in the average.
+
+        A suspect with few flagged samples stays in, because it may be a class's only holder.
+        """
         trusted = {
             n: intake
             for n, intake in intakes.items()
-            if not cases[n].suspect and cases[n].replica_fault is None
+            if cases[n].replica_fault is None and (not cases[n].suspect or _is_mild(cases[n], intake))
         }
         if not trusted:
             return average
@@ -75,9 +79,9 @@ class Replicas:
         )
         size, shares = statistics.median(len(intake.sent) for intake in intakes.values()), []
         for name, intake in trusted.items():
-            rows = (intake.sound & ~intake.mending.doubted & (spreads[name] <= _LOUDEST * usual)).nonzero()[
-                :, 0
-            ]
+            usable = intake.sound & ~intake.mending.doubted & (spreads[name] <= _LOUDEST * usual)
+            usable[list(cases[name].flagged)] = False
+            rows = usable.nonzero()[:, 0]
             shares.append(Share(intake.record, rows, min(len(rows), cases[name].allowance * size)))
         return refit(server_half, average, shares, self.settings, seed=self.seed)
 
@@ -117,3 +121,7 @@ class Replicas:
                     name
                 ].remark = "it weighs as a median client: its replica does badly on the others' samples"
         return parts
+
+
+def _is_mild(case: Case, intake: Intake) -> bool:
+    return case.healed and len(case.flagged) < _MILD * len(intake.sent)

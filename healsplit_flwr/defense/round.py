@@ -205,7 +205,12 @@ class Defense:
             }
             return
         votes = {name: p.scores.votes for name, p in surveyed.probes.items() if p.scores.votes is not None}
-        errors.update(votes, _declared(surveyed, healing.intakes), trusted=set(trusted))
+        errors.update(
+            votes,
+            _declared(surveyed, healing.intakes),
+            trusted=set(trusted),
+            rooted=self.settings.trust == "root",
+        )
         healing.metrics["sharpness"] = errors.sharpness
 
     def _open_cases(self, healing: Healing, detection: Detection, usual: float) -> None:

@@ -4,6 +4,7 @@ import copy
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -25,17 +26,20 @@ from healsplit_flwr.flower.connection import connect
 from healsplit_flwr.flower.samples import Data, OwnSamples
 from healsplit_flwr.launch.values import plain_settings
 from healsplit_flwr.models import build_halves
+from healsplit_flwr.models.hub.files import is_pretrained
+from healsplit_flwr.models.hub.halves import with_backbone
 from healsplit_flwr.strategy import Federation, SplitStrategy
 from healsplit_flwr.strategy.registry import choose_strategy
 from healsplit_flwr.strategy.root import check_root
 from healsplit_flwr.support.references import module_reference
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import messages
+from healsplit_flwr.transport.channel import MainServerError
 from healsplit_flwr.types import Task, Verdict, Weights
 
 log = logging.getLogger("flwr")
 _SETTINGS = [*TrainingSettings.model_fields, *ModelSettings.model_fields]
-_SETTINGS += ["seed", "participation", "quorum", "limits"]
+_SETTINGS += ["seed", "schedule", "participation", "quorum", "limits"]
 """The others concern data, attacks and run folders, which are the user's own here."""
 
 
@@ -68,8 +72,14 @@ class HealSplitStrategy(Strategy):
                 raise HealSplitError('defense.trust is "root", so pass some trusted samples as root.')
             for warning in check_root(self._root.batch(torch.arange(len(self._root)))[1], self._task):
                 log.warning("%s", warning)
+        if is_pretrained(self._settings.model):
+            self._task = with_backbone(self._task, self._settings)
         seed = derive_seed(self._settings.seed, "initial weights")
         self._halves = build_halves(self._settings, self._task, seed)
+        if self._settings.augment:
+            raise HealSplitError(
+                "Your app's own data set does its augmentation, so augment is not used here."
+            )
         self._initial = nn.Sequential(OrderedDict(client=self._halves.client, server=self._halves.server))
         self._fewest = min_available_nodes
         self._running: SplitStrategy | None = None
@@ -82,6 +92,8 @@ class HealSplitStrategy(Strategy):
         model = copy.deepcopy(self._initial).eval()
         if arrays is not None:
             model.load_state_dict(self._weights(arrays))
+        if self._halves.frozen:
+            model.client = copy.deepcopy(self._halves.frozen.network)
         return model
 
     def start(
@@ -112,6 +124,8 @@ class HealSplitStrategy(Strategy):
                 )
             finally:
                 self._running = None
+                with suppress(MainServerError):
+                    control.end_run()
 
     def summary(self) -> None:
         log.info(

@@ -82,6 +82,11 @@ def show_summary(folder: RunFolder) -> None:
         f"the majority class alone would score {percent(summary['majority_rate'])})",
         style="bold",
     )
+    if (best := summary.get("best")) and best["round"] != summary["rounds"]:
+        say(
+            f"Best round   {best['round']}, with {percent(best['validation_accuracy'])} on validation data "
+            f"and {percent(best['accuracy'])} on test data; export and predict take --best"
+        )
     if "attack_success_rate" in summary:
         say(f"Backdoor     succeeds on {percent(summary['attack_success_rate'])} of triggered images")
     if clients["attackers"] is not None:

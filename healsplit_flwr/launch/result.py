@@ -9,7 +9,8 @@ import pandas as pd
 
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch.display import percent
-from healsplit_flwr.reporting.folder import METRICS, VERDICTS, RunFolder
+from healsplit_flwr.reporting.breakdown import class_table, confusion_table, site_table
+from healsplit_flwr.reporting.folder import METRICS, MODEL, VERDICTS, RunFolder, best_file
 
 if TYPE_CHECKING:
     from torch import nn
@@ -54,15 +55,29 @@ class RunResult:
         table["reason"] = reasons.reindex(table.index, fill_value="")
         if "attacker" in audit:
             table["attacker"] = audit["attacker"].groupby("client").any()
-        return table
+        return table.join(scores) if len(scores := site_table(self._run)) else table
+
+    @cached_property
+    def classes(self) -> pd.DataFrame:
+        """The last round's test scores, with a row for each class."""
+        return class_table(self._run)
+
+    @cached_property
+    def confusion(self) -> pd.DataFrame:
+        """The last round's test samples, by true class in rows and predicted class in columns."""
+        return confusion_table(self._run)
 
     @cached_property
     def model(self) -> "nn.Module":
         """Both halves, in eval mode. It maps normalized images to logits."""
-        from torch import nn
+        return _joined(self._stored[0])
 
-        halves = self._stored[0]
-        return nn.Sequential(OrderedDict(client=halves.client, server=halves.server)).eval()
+    @cached_property
+    def best_model(self) -> "nn.Module":
+        """The same, after the round that did best on validation data."""
+        from healsplit_flwr.models.store import load_model
+
+        return _joined(load_model(best_file(self.folder))[0])
 
     @property
     def task(self) -> "Task":
@@ -73,4 +88,10 @@ class RunResult:
     def _stored(self) -> "tuple[Halves, Task]":
         from healsplit_flwr.models.store import load_model
 
-        return load_model(self.folder / "model.safetensors")
+        return load_model(self.folder / MODEL)
+
+
+def _joined(halves: "Halves") -> "nn.Module":
+    from torch import nn
+
+    return nn.Sequential(OrderedDict(client=halves.client, server=halves.server)).eval()

@@ -9,7 +9,7 @@ from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch import display
-from healsplit_flwr.reporting.folder import METRICS, RunFolder, fresh_path
+from healsplit_flwr.reporting.folder import METRICS, MODEL, RunFolder, fresh_path
 from healsplit_flwr.simulation.flower import flwr_run
 
 _LOG_LINES = 8
@@ -25,11 +25,15 @@ def launch(
     """Check, start and await a run. A later layer of settings overrides an earlier one."""
     coordinator = CoordinatorFile.read(deployment) if deployment else None
     if resume:
-        if any(layers):
-            raise HealSplitError("--resume continues with the stored settings, so it takes no others.")
-        folder = _reopen(resume, coordinator, progress)
+        if any(layer.keys() - {"rounds"} for layer in layers):
+            raise HealSplitError(
+                "--resume continues with the stored settings, so it takes no others but rounds."
+            )
+        folder = _reopen(
+            resume, load_settings(*layers).rounds if any(layers) else None, coordinator, progress
+        )
     else:
-        settings = load_settings({"attack": "none"} if coordinator else {}, *layers)
+        settings = new_settings([{"attack": "none"} if coordinator else {}, *layers])
         fresh_path(settings.out)
         _check_plan(settings, coordinator, progress)
         folder = RunFolder.create(settings, deployed=bool(coordinator))
@@ -38,7 +42,16 @@ def launch(
     return folder
 
 
-def _reopen(path: Path, coordinator: CoordinatorFile | None, progress: bool) -> RunFolder:
+def new_settings(layers: Sequence[Mapping[str, Any]]) -> Settings:
+    """A run that starts from another has that one's model, unless it names its own."""
+    if not (settings := load_settings(*layers)).start_from:
+        return settings
+    from healsplit_flwr.models.warm_start import inherited_settings
+
+    return load_settings(inherited_settings(settings.start_from), *layers)
+
+
+def _reopen(path: Path, rounds: int | None, coordinator: CoordinatorFile | None, progress: bool) -> RunFolder:
     from healsplit_flwr.reporting.checkpoints import Checkpoints
 
     folder = RunFolder.open(path)
@@ -46,6 +59,9 @@ def _reopen(path: Path, coordinator: CoordinatorFile | None, progress: bool) -> 
         raise HealSplitError(
             f"Resume {path} {'with' if folder.deployed else 'without'} --deployment, as it was started."
         )
+    if rounds or folder.summary():
+        with folder.locked(wait=5):
+            folder.extend(rounds)
     if folder.summary() is None:
         with folder.locked(wait=5):
             state, warnings = Checkpoints(folder.path).latest()
@@ -64,7 +80,10 @@ def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progres
         plan = plan_deployment(settings, list(read_sites(coordinator).values()), progress=progress)
     else:
         plan = plan_simulation(settings, progress=progress)
+    if progress:
+        display.console().print(plan.headline)
     display.warn(plan.warnings)
+    plan.encode(progress=progress)
 
 
 def _play(folder: RunFolder, coordinator: CoordinatorFile | None, progress: bool) -> None:
@@ -82,7 +101,8 @@ def _play(folder: RunFolder, coordinator: CoordinatorFile | None, progress: bool
         try:
             flwr_run({"resume": str(folder.path)}, coordinator or settings, log=log, tick=tick)
         except KeyboardInterrupt:
-            display.warn([f"The run was stopped. {again}"])
+            usable = " export and predict use its last whole round." if (folder.path / MODEL).exists() else ""
+            display.warn([f"The run was stopped.{usable} {again}"])
             raise
     if folder.summary() is None:
         cause = folder.error_file.read_text() if folder.error_file.exists() else ""

@@ -9,12 +9,14 @@ import torch
 
 from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.aggregation.layout import Layout
-from healsplit_flwr.config import Limits, MainServerSettings
+from healsplit_flwr.config import Limits, MainServerSettings, TrainingSettings
 from healsplit_flwr.defense import Defense
 from healsplit_flwr.defense.replicas import Replicas
 from healsplit_flwr.defense.snapshot import snapshot
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.main_server.seat import BatchRules, EvaluationSeat, Seat, TrainingSeat
+from healsplit_flwr.main_server.delivery import Delivery
+from healsplit_flwr.main_server.rules import BatchRules
+from healsplit_flwr.main_server.seat import EvaluationSeat, Seat, TrainingSeat
 from healsplit_flwr.main_server.spill import Spill
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.split.learner import Replica
@@ -23,7 +25,7 @@ from healsplit_flwr.support.compute import find_device, place
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import channel
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import Record, Task
+from healsplit_flwr.types import Holding, Record, Task
 
 
 class Run:
@@ -32,7 +34,7 @@ class Run:
     def __init__(self, settings: MainServerSettings, task: Task, limits: Limits, *, secret: str) -> None:
         self._settings = settings
         self._seed = derive_seed(settings.seed, secret)
-        halves = build_halves(settings, task, self._seed)
+        halves = build_halves(settings, task, self._seed, pretrained=False)
         self._server_half = place(halves.server.eval(), find_device(settings.device))
         self._rules = BatchRules(halves.cut_shape, len(task.classes), settings.batch_size, limits)
         limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
@@ -40,6 +42,9 @@ class Run:
         self._round = pb.RoundSpec()
         self._finished: dict[str, TrainingSeat] = {}
         self._spill = Spill()
+        self._holdings: dict[str, Holding] = {}
+        self._held_out: dict[str, Holding] = {}
+        """What the clients of a frozen half deposited, to train on and to be scored on."""
         self._root: list[Record] | None = None
         self._snapshot: Callable[[], dict[str, Any]] = dict
         self.seats: dict[str, Seat] = {}
@@ -73,7 +78,7 @@ class Run:
             {name: seat.weights for name, seat in seats.items()},
             new=self._replica_maker(),
             keep=self._spill.keep,
-            settings=self._settings,
+            settings=self._training,
             seed=derive_seed(self._seed, self._round.round),
         )
         mendings = {name: seat.mending for name, seat in seats.items()}
@@ -117,7 +122,7 @@ class Run:
                 [Share.whole(seat.record) for seat in seats],
                 derive_seed(self._seed, self._round.round),
             )
-            weights = refit(self._server_half, weights, shares, self._settings, seed=seed)
+            weights = refit(self._server_half, weights, shares, self._training, seed=seed)
         self._server_half.load_state_dict(weights)
 
     def get(self, name: str) -> Any:
@@ -135,7 +140,9 @@ class Run:
 
     def _new_seat(self, name: str, spec: pb.RoundSpec) -> Seat:
         if spec.evaluate:
-            return EvaluationSeat(self._rules, self._server_half)
+            held_out = Delivery(self._rules, self._held_out, name) if spec.deposit else None
+            return EvaluationSeat(self._rules, self._server_half, held_out)
+        delivery = Delivery(self._rules, self._holdings, name, epochs=self._settings.local_epochs)
         # Too few clients are only averaged, whatever earlier rounds showed.
         mends = spec.mend and len(spec.clients) >= MIN_CLIENTS
         return TrainingSeat(
@@ -145,7 +152,13 @@ class Run:
             record=spec.record,
             mender=self._defense.mender(name, self._server_half) if mends else None,
             observe_only=self._settings.defense.observe_only,
+            delivery=delivery if spec.deposit else None,
         )
+
+    @property
+    def _training(self) -> TrainingSettings:
+        rate = self._round.learning_rate or self._settings.learning_rate
+        return self._settings.only(TrainingSettings, learning_rate=rate)
 
     def _part(self, name: str) -> Any:
         parts = {
@@ -164,7 +177,7 @@ class Run:
 
     def _replica_maker(self) -> Callable[[str], Replica]:
         """It must not refer to the run. Seats hold it, and that cycle would keep an ended run in memory."""
-        half, settings, seed, spec = self._server_half, self._settings, self._seed, self._round
+        half, settings, seed, spec = self._server_half, self._training, self._seed, self._round
 
         def make(name: str) -> Replica:
             own_seed = derive_seed(seed, spec.round, name)

@@ -3,89 +3,95 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import grpc
 import torch
 from torch import Tensor, nn
 
-from healsplit_flwr.aggregation.layout import MAX_MAGNITUDE, find_defect
-from healsplit_flwr.config import Limits
+from healsplit_flwr.aggregation.layout import find_defect
 from healsplit_flwr.defense.mending import Mender, Mending
+from healsplit_flwr.main_server.delivery import Delivery
 from healsplit_flwr.main_server.door import Refusal
 from healsplit_flwr.main_server.recorder import Recorder
+from healsplit_flwr.main_server.rules import BatchRules, integers
 from healsplit_flwr.main_server.spill import Spill
-from healsplit_flwr.split.evaluation import count_answers
 from healsplit_flwr.split.learner import Replica
-from healsplit_flwr.transport.codec import MalformedTensor, decode, encode
+from healsplit_flwr.split.loop import draw_epochs
+from healsplit_flwr.transport.codec import MalformedTensor, encode
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Readable, Record
 
 
-class BatchRules:
-    """What a batch of this run must look like."""
-
-    def __init__(self, cut_shape: tuple[int, ...], classes: int, batch_size: int, limits: Limits) -> None:
-        self.cut_shape, self.classes, self.batch_size = cut_shape, classes, batch_size
-        self.sample_bytes = 4 * torch.Size(cut_shape).numel()
-        self.max_samples = limits.most_samples(self.sample_bytes)
-
-    def read(self, batch: pb.Batch) -> tuple[Tensor, Tensor]:
-        rows = batch.smashed.shape[0] if batch.smashed.shape else 0
-        if not 1 <= rows <= self.batch_size or tuple(batch.smashed.shape[1:]) != self.cut_shape:
-            raise MalformedTensor(
-                f"smashed data must be 1 to {self.batch_size} rows of shape {self.cut_shape}"
-            )
-        if tuple(batch.labels.shape) != (rows,):
-            raise MalformedTensor("there must be one label for each row of smashed data")
-        smashed, labels = decode(batch.smashed), decode(batch.labels)
-        if not smashed.is_floating_point() or labels.dtype != torch.int64:
-            raise MalformedTensor("smashed data must be float32 or bfloat16, and labels int64")
-        if not smashed.abs().max() <= MAX_MAGNITUDE:
-            raise MalformedTensor(f"smashed data holds NaN, infinity or a value beyond {MAX_MAGNITUDE:g}")
-        if labels.min() < 0 or labels.max() >= self.classes:
-            raise MalformedTensor(f"labels must be from 0 to {self.classes - 1}")
-        return smashed, labels
-
-
 class Seat:
-    """Checks and counts a client's batches. `answer` and `finish` run on worker threads."""
+    """Checks and counts a client's batches. `answer` and `finish` run on worker threads.
 
-    def __init__(self, rules: BatchRules) -> None:
+    With a `delivery`, the batches come from the client's holding once it is up to date.
+    """
+
+    def __init__(self, rules: BatchRules, delivery: Delivery | None = None) -> None:
         self.token = secrets.token_urlsafe(32)
         self.taken = False
-        self.batch_bytes = rules.batch_size * (rules.sample_bytes + torch.int64.itemsize)
+        rows = rules.parcel if delivery else rules.batch_size
+        self.batch_bytes = rows * (rules.sample_bytes + 2 * torch.int64.itemsize)
         self.tally = pb.Tally(failure="it never reached the main server")
-        self._rules = rules
+        self._rules, self._delivery = rules, delivery
         self._busy = threading.Lock()
 
     def answer(self, batch: pb.Batch) -> pb.Gradient:
-        with self._busy:
-            started = time.perf_counter()
+        with self._working():
             try:
-                smashed, labels = self._rules.read(batch)
+                answer = self._delivery.answer(batch) if self._delivery else self._step(batch)
             except MalformedTensor as error:
                 raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
-            if self.tally.samples + len(labels) > self._rules.max_samples:
-                reason = f"a client may send at most {self._rules.max_samples} samples in a round"
-                raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
-            self.tally.samples += len(labels)
-            self.tally.steps += 1
-            gradient = self._process(smashed.float(), labels)
-            answer = pb.Gradient(gradient=None if gradient is None else encode(gradient.to(smashed.dtype)))
-            self.tally.bytes += (1 if gradient is None else 2) * smashed.nbytes + labels.nbytes
-            self.tally.seconds += time.perf_counter() - started
+            tensors = batch.smashed, batch.labels, batch.keys, answer.gradient
+            self.tally.bytes += sum(len(tensor.data) for tensor in tensors) + batch.offer.ByteSize()
             return answer
 
     def finish(self) -> None:
         """The client ended its stream in good order."""
-        with self._busy:
+        with self._working():
+            if self._delivery and self._delivery.offer:
+                if not (holding := self._delivery.finish()):
+                    self.tally.failure = "it sent fewer samples than it offered"
+                    return
+                for rows in self._batches(self._delivery.offer):
+                    self._take(holding.record.smashed[rows], holding.record.labels[rows], holding.keys[rows])
             self.tally.failure = self._conclude() if self.tally.samples else "it sent no samples"
 
     def release(self) -> None:
         """Free what only a running stream needs."""
+        with self._busy:
+            if self._delivery:
+                self._delivery.close()
 
-    def _process(self, smashed: Tensor, labels: Tensor) -> Tensor | None:
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._busy:
+            started = time.perf_counter()
+            yield
+            self.tally.seconds += time.perf_counter() - started
+
+    def _step(self, batch: pb.Batch) -> pb.Gradient:
+        smashed, labels = self._rules.read(batch, self._rules.batch_size)
+        keys = integers(batch.keys, len(labels), "key") if batch.HasField("keys") else None
+        if self.tally.samples + len(labels) > self._rules.max_samples:
+            reason = f"a client may send at most {self._rules.max_samples} samples in a round"
+            raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
+        gradient = self._take(smashed.float(), labels, keys)
+        return pb.Gradient(gradient=None if gradient is None else encode(gradient.to(smashed.dtype)))
+
+    def _take(self, smashed: Tensor, labels: Tensor, keys: Tensor | None) -> Tensor | None:
+        gradient = self._process(smashed, labels, keys)
+        self.tally.samples += len(labels)
+        self.tally.steps += 1
+        return gradient
+
+    def _batches(self, offer: pb.Offer) -> Iterable[Tensor]:
+        return torch.arange(offer.samples).split(self._rules.batch_size)
+
+    def _process(self, smashed: Tensor, labels: Tensor, keys: Tensor | None) -> Tensor | None:
         raise NotImplementedError
 
     def _conclude(self) -> str:
@@ -107,8 +113,9 @@ class TrainingSeat(Seat):
         record: bool,
         mender: Mender | None = None,
         observe_only: bool = False,
+        delivery: Delivery | None = None,
     ) -> None:
-        super().__init__(rules)
+        super().__init__(rules, delivery)
         self._new_replica, self._spill, self._keeps_record = new_replica, spill, record
         self._mender, self._observe_only = mender, observe_only
         self._mendings: list[Mending] = []
@@ -116,12 +123,18 @@ class TrainingSeat(Seat):
         self._recorder: Recorder | None = None
 
     def release(self) -> None:
+        super().release()
         with self._busy:
             if self._recorder:
                 self._recorder.close()
             self._replica = self._recorder = None
 
-    def _process(self, smashed: Tensor, labels: Tensor) -> Tensor:
+    def _batches(self, offer: pb.Offer) -> Iterable[Tensor]:
+        assert self._delivery
+        epochs = draw_epochs(offer.samples, offer.draws, self._delivery.epochs, offer.seed)
+        return (rows for epoch in epochs if len(epoch) for rows in epoch.split(self._rules.batch_size))
+
+    def _process(self, smashed: Tensor, labels: Tensor, keys: Tensor | None) -> Tensor:
         if self._replica is None:
             self._replica = self._new_replica()
             self._recorder = Recorder(self._rules.cut_shape) if self._keeps_record else None
@@ -150,15 +163,22 @@ class TrainingSeat(Seat):
 
 
 class EvaluationSeat(Seat):
-    def __init__(self, rules: BatchRules, server_half: nn.Module) -> None:
-        super().__init__(rules)
-        self._server_half = server_half
-        self._confusion = torch.zeros(rules.classes, rules.classes, dtype=torch.int64)
+    def __init__(self, rules: BatchRules, server_half: nn.Module, delivery: Delivery | None = None) -> None:
+        super().__init__(rules, delivery)
+        self._server_half, self._validation = server_half, 0
+        self._confusions = torch.zeros(2, rules.classes, rules.classes, dtype=torch.int64)
 
-    def _process(self, smashed: Tensor, labels: Tensor) -> None:
-        with torch.no_grad():
-            self._confusion += count_answers(self._server_half(smashed), labels)
+    def answer(self, batch: pb.Batch) -> pb.Gradient:
+        self._validation = self._validation or batch.validation
+        return super().answer(batch)
+
+    @torch.no_grad()
+    def _process(self, smashed: Tensor, labels: Tensor, keys: Tensor | None) -> None:
+        answers = self._server_half(smashed).reshape(len(labels), -1).argmax(1)
+        tested = torch.arange(len(labels)) >= min(len(labels), self._validation - self.tally.samples)
+        self._confusions.index_put_((tested.long(), labels, answers), torch.tensor(1), accumulate=True)
 
     def _conclude(self) -> str:
-        self.tally.confusion.CopyFrom(encode(self._confusion))
+        self.tally.validation_confusion.CopyFrom(encode(self._confusions[0]))
+        self.tally.confusion.CopyFrom(encode(self._confusions[1]))
         return ""

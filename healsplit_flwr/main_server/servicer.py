@@ -72,6 +72,12 @@ class Servicer(MainServerServicer):
         log.info("run started")
         return pb.Empty()
 
+    async def EndRun(self, _request: pb.Empty, context: Context) -> pb.Empty:
+        self._run = None
+        self._end_streams()
+        log.info("run ended")
+        return pb.Empty()
+
     async def Put(self, requests: AsyncIterator[pb.Chunk], context: Context) -> pb.Empty:
         parts = [chunk async for chunk in requests]
         await self._control(

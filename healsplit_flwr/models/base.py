@@ -6,13 +6,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models.frozen import Frozen
 from healsplit_flwr.types import Task
 
 Pair = tuple[nn.Module, nn.Module]
 FROZEN = "healsplit_frozen"
 """True on a layer that its author put in eval mode inside a training half. It stays so."""
+PRETRAINED = "healsplit_pretrained"
+"""True on a module whose parameters learn at `pretrained-rate`."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,11 @@ class Halves:
     client: nn.Module
     server: nn.Module
     cut_shape: tuple[int, ...]
+
+    @property
+    def frozen(self) -> Frozen | None:
+        """The client half, if it never changes."""
+        return self.client if isinstance(self.client, Frozen) else None
 
     @property
     def sample_bytes(self) -> int:
@@ -69,3 +79,24 @@ def evaluating(*halves: nn.Module) -> Iterator[None]:
     finally:
         for layer, training in modes:
             layer.training = training
+
+
+def run_half(half: nn.Module, batch: Tensor, name: str, given: str) -> Tensor:
+    """Try a half on a batch, and explain what is wrong with it."""
+    try:
+        output = half(batch)
+    except HealSplitError:
+        raise
+    except Exception as error:
+        raise HealSplitError(
+            f"{name} does not fit {given} of shape {tuple(batch.shape[1:])}: {error}. "
+            "Change its layers, or the image-size and channels settings."
+        ) from error
+    if not isinstance(output, Tensor):
+        raise HealSplitError(f"{name} returns a {type(output).__name__}. Make it return one tensor.")
+    if output.ndim < 2 or len(output) != len(batch) or not output.numel() or output.dtype != torch.float32:
+        raise HealSplitError(
+            f"{name} turns {len(batch)} samples into a {output.dtype} tensor of shape {tuple(output.shape)}. "
+            "Make it return float32 with one row per sample."
+        )
+    return output

@@ -1,13 +1,16 @@
 """Build the two halves that the settings name, and make sure that they fit the task and each other."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.models.base import Architecture, Halves, Pair, evaluating
+from healsplit_flwr.models.base import Architecture, Halves, Pair, evaluating, run_half
 from healsplit_flwr.models.cnn import CNN
 from healsplit_flwr.models.custom import build_custom
+from healsplit_flwr.models.frozen import Frozen
+from healsplit_flwr.models.hub.files import is_pretrained
+from healsplit_flwr.models.hub.halves import build_pretrained
 from healsplit_flwr.models.resnet import RESNET18, RESNET152
 from healsplit_flwr.models.vgg import VGG16
 from healsplit_flwr.support.plugins import is_reference, load_reference
@@ -24,23 +27,47 @@ MODELS: dict[str, Architecture] = {
 _PROBE_SAMPLES = 2
 
 
-def build_halves(settings: ModelSettings, task: Task, seed: int) -> Halves:
-    """Return freshly initialized halves. The same arguments give the same weights in any process."""
+def build_halves(settings: ModelSettings, task: Task, seed: int, *, pretrained: bool = True) -> Halves:
+    """Return freshly initialized halves. The same arguments give the same weights in any process.
+
+    A caller that is sent the weights that train can do without the `pretrained` ones, and their files.
+    """
     if is_reference(settings.model):
         load_reference(settings.model)  # Only the first import runs the file, which may draw random numbers.
     with seeded(seed, "model"):
+        if task.backbone:
+            return Halves(*build_pretrained(settings, task, pretrained=pretrained), task.backbone.cut_shape)
         client, server = _construct(settings, task)
         cut_shape = _probe(client, server, task, settings.model)  # Lazy layers draw their weights here.
     _check_parameters(client, server, settings.model)
+    if not any(parameter.requires_grad for parameter in client.parameters()):
+        client = _frozen(settings, task)
     return Halves(client, server, cut_shape)
 
 
+def check_model_name(settings: ModelSettings) -> None:
+    if is_reference(settings.model):
+        load_reference(settings.model)
+    elif settings.model not in MODELS and not is_pretrained(settings.model):
+        raise HealSplitError(
+            f"{unknown_name('model', settings.model, MODELS)} For a pretrained one, give a Hugging Face id "
+            "or a folder. For your own, give module:function or file.py:function."
+        )
+    if settings.unfreeze and not is_pretrained(settings.model):
+        raise HealSplitError(f"unfreeze is for a pretrained model, and {settings.model} is none.")
+
+
+def _frozen(settings: ModelSettings, task: Task) -> Frozen:
+    """Hosts have different seeds and are never sent these weights, so any random ones come from no seed."""
+    with seeded("frozen"):
+        client = _construct(settings, task)[0]
+        return Frozen.of(client, torch.randn(_PROBE_SAMPLES, task.channels, task.size, task.size))
+
+
 def _construct(settings: ModelSettings, task: Task) -> Pair:
+    check_model_name(settings)
     if is_reference(settings.model):
         return build_custom(settings.model, task)
-    if settings.model not in MODELS:
-        error = unknown_name("model", settings.model, MODELS)
-        raise HealSplitError(f"{error} For your own, give module:function or file.py:function.")
     architecture = MODELS[settings.model]
     cut = settings.cut or architecture.cuts[0]
     if cut not in architecture.cuts:
@@ -55,8 +82,8 @@ def _construct(settings: ModelSettings, task: Task) -> Pair:
 def _probe(client: nn.Module, server: nn.Module, task: Task, model: str) -> tuple[int, ...]:
     images = torch.randn(_PROBE_SAMPLES, task.channels, task.size, task.size)
     with evaluating(client, server), torch.no_grad():
-        smashed = _forward(client, images, f"The client half of {model}", "images")
-        logits = _forward(server, smashed, f"The server half of {model}", "the client half's output")
+        smashed = run_half(client, images, f"The client half of {model}", "images")
+        logits = run_half(server, smashed, f"The server half of {model}", "the client half's output")
     if logits.shape[1:] != (len(task.classes),):
         raise HealSplitError(
             f"The server half of {model} gives outputs of shape {tuple(logits.shape[1:])} per sample, but "
@@ -65,29 +92,11 @@ def _probe(client: nn.Module, server: nn.Module, task: Task, model: str) -> tupl
     return tuple(smashed.shape[1:])
 
 
-def _forward(half: nn.Module, batch: Tensor, name: str, given: str) -> Tensor:
-    try:
-        output = half(batch)
-    except Exception as error:
-        raise HealSplitError(
-            f"{name} does not fit {given} of shape {tuple(batch.shape[1:])}: {error}. "
-            "Change its layers, or the image-size and channels settings."
-        ) from error
-    if not isinstance(output, Tensor):
-        raise HealSplitError(f"{name} returns a {type(output).__name__}. Make it return one tensor.")
-    if output.ndim < 2 or len(output) != len(batch) or not output.numel() or output.dtype != torch.float32:
-        raise HealSplitError(
-            f"{name} turns {len(batch)} samples into a {output.dtype} tensor of shape {tuple(output.shape)}. "
-            "Make it return float32 with one row per sample."
-        )
-    return output
-
-
 def _check_parameters(client: nn.Module, server: nn.Module, model: str) -> None:
     for name, half in (("client", client), ("server", server)):
         if not list(half.parameters()):
             raise HealSplitError(f"The {name} half of {model} has no parameters. Move a layer into it.")
-        if not any(parameter.requires_grad for parameter in half.parameters()):
+        if half is server and not any(parameter.requires_grad for parameter in half.parameters()):
             raise HealSplitError(
                 f"The {name} half of {model} is all frozen. Let at least one of its layers train."
             )

@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -47,7 +47,7 @@ def export_model(path: Path, halves: Halves, task: Task) -> None:
     if path.suffix != ".pt2":
         raise HealSplitError(f"Cannot export to {path}: torch expects a file name that ends in .pt2.")
     classifier, archive = _Classifier(halves, task), io.BytesIO()
-    metadata = json.dumps({"format": FORMAT, **asdict(task)})
+    metadata = json.dumps({"format": FORMAT, **json.loads(replace(task, backbone=None).to_json())})
     with evaluating(classifier):
         try:
             # An example of one sample would fix the batch size at 1.

@@ -24,7 +24,19 @@ FORMAT = 2
 BEFORE_VARIANTS = {"defense.variant": "paper"}
 """What format 1 of a run or a sweep means without saying so."""
 METRICS, VERDICTS, SNAPSHOT = "metrics.jsonl", "verdicts.jsonl", "snapshot.json"
-_PACKAGES = {"healsplit-flwr", "flwr", "ray", "torch", "torchvision", "numpy", "scipy", "grpcio"}
+MODEL, BEST, SCORES = "model.safetensors", "best.safetensors", "scores.json"
+_PACKAGES = {
+    "healsplit-flwr",
+    "flwr",
+    "ray",
+    "torch",
+    "torchvision",
+    "numpy",
+    "scipy",
+    "grpcio",
+    "timm",
+    "transformers",
+}
 
 Line = dict[str, Any]
 
@@ -44,6 +56,14 @@ def fresh_path(out: str) -> Path:
         advice = f", or continue that run with --resume {path}" if (path / "run.json").exists() else ""
         raise HealSplitError(f"{path} exists and is never overwritten. Choose another --out{advice}.")
     return path
+
+
+def best_file(run: Path) -> Path:
+    if (run / MODEL).exists() and not (run / BEST).exists():
+        raise HealSplitError(
+            f"{run} kept no best round. That needs validation samples: see validation-ratio."
+        )
+    return run / BEST
 
 
 @dataclass(frozen=True)
@@ -97,6 +117,23 @@ class RunFolder:
     def summary(self) -> Line | None:
         """None until the run has finished."""
         return self.read_json("summary.json")
+
+    def extend(self, rounds: int | None = None) -> None:
+        """Reopen the run up to `rounds`, or up to the number in its settings file. Hold its lock for this."""
+        stored, done = self.settings().rounds, len(self.lines(METRICS))
+        if rounds is not None and rounds != stored:
+            if rounds < done:
+                raise HealSplitError(
+                    f"{self.path} has played {done} rounds. rounds counts those too: raise it."
+                )
+            values = read_toml(self.path / "settings.toml") | {"rounds": rounds}
+            write_atomically(self.path / "settings.toml", tomli_w.dumps(values).encode())
+        if (summary := self.summary()) and summary["rounds"] < (rounds or stored):
+            if not any(self.path.glob("checkpoints/*.checkpoint")):
+                raise HealSplitError(
+                    f"{self.path} has no checkpoint left. Use it as start-from in a new run."
+                )
+            (self.path / "summary.json").unlink()
 
     def read_json(self, name: str) -> Line | None:
         try:

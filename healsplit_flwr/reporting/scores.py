@@ -28,6 +28,24 @@ def classification(confusion: np.ndarray | None) -> dict[str, float | None]:
     }
 
 
+def confusion_of(labels: np.ndarray, answers: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(labels * classes + answers, minlength=classes**2).reshape(classes, classes)
+
+
+def breakdown(classes: Sequence[str], confusion: np.ndarray, sites: Mapping[str, tuple[int, int]]) -> Line:
+    """What scores.json holds. `sites` has each one's right answers and test samples."""
+    scored = {
+        name: {"test_samples": size, "accuracy": ratio(right, size)} for name, (right, size) in sites.items()
+    }
+    return {"classes": list(classes), "confusion": confusion.tolist(), "sites": scored}
+
+
+def best_round(metrics: Sequence[Line]) -> Line | None:
+    """The latest of the rounds with the highest validation accuracy."""
+    scored = [line for line in metrics if line.get("validation_accuracy") is not None]
+    return max(scored, key=lambda line: (line["validation_accuracy"], line["round"]), default=None)
+
+
 def audit_lines(
     server_round: int,
     verdicts: Mapping[str, Verdict],
@@ -98,6 +116,8 @@ def summarize(metrics: Sequence[Line], audit: Sequence[Line], *, inspects_sample
 
     scores = ("accuracy", "balanced_accuracy", "majority_rate", "validation_accuracy", "attack_success_rate")
     summary = {"rounds": last["round"], **{key: last[key] for key in scores if key in last}}
+    if best := best_round(metrics):
+        summary["best"] = {key: best.get(key) for key in ("round", "validation_accuracy", "accuracy")}
     summary["rounds_discarded"] = sum("model_discarded" in line for line in metrics)
     summary |= detection(audit, inspects_samples=inspects_samples)
     unjudged = [line["unjudged"] for line in metrics if "unjudged" in line]

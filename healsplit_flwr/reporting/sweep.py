@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from healsplit_flwr.config import Settings, load_settings
-from healsplit_flwr.config.sources import flatten, read_toml
+from healsplit_flwr.config.sources import every_value, flatten, read_toml
 from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.reporting.folder import BEFORE_VARIANTS, RunFolder, fresh_path
 
@@ -70,13 +70,13 @@ def read_grid(path: Path, profile: str | None, overrides: Sequence[Mapping[str, 
 
 def select(cells: Sequence[Cell], filters: Sequence[str]) -> list[Cell]:
     """Keep the cells that pass every filter. `key=a,b` asks for one of those values."""
-    chosen = [(cell, dict(flatten(cell.settings.model_dump()))) for cell in cells]
+    chosen = [(cell, every_value(cell.settings)) for cell in cells]
     keys = {key for _, values in chosen for key in values}
     for text in filters:
         name, _, listed = text.partition("=")
         if (key := name.strip().replace("_", "-")) not in keys:
             raise unknown_name("setting", name, keys)
-        wanted = [dict(flatten(load_settings({key: value}).model_dump()))[key] for value in listed.split(",")]
+        wanted = [every_value(load_settings({key: value}))[key] for value in listed.split(",")]
         chosen = [(cell, values) for cell, values in chosen if values.get(key) in wanted]
         if not chosen:
             raise HealSplitError(f"No cell is left after --only {text}.")

@@ -9,6 +9,7 @@ from pathlib import Path
 import tomli_w
 
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE
+from healsplit_flwr.support.cache import cache_root
 from healsplit_flwr.support.environment import QUIET, RAY_BOOTSTRAP_FILE
 from healsplit_flwr.support.plugins import SEARCH_VARIABLE, search_folders
 
@@ -38,9 +39,7 @@ def private_environment(home: Path) -> dict[str, str]:
             "HOME": str(home),
             "FLWR_HOME": str(home / "flwr"),
             "RAY_TMPDIR": str(home),
-            "HEALSPLIT_CACHE": str(
-                Path(os.environ.get("HEALSPLIT_CACHE") or "~/.cache/healsplit").expanduser().absolute()
-            ),
+            "HEALSPLIT_CACHE": str(cache_root()),
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
             "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
             "PYTHONPATH": os.pathsep.join(search),

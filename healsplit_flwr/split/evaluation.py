@@ -13,19 +13,16 @@ def batches(data: Samples, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         yield data.batch(torch.arange(start, min(start + size, len(data))))
 
 
-def count_answers(logits: Tensor, labels: Tensor) -> Tensor:
-    """The confusion matrix of one batch: (true class, predicted class)."""
-    logits = logits.reshape(len(labels), -1)  # A model may squeeze a batch of one.
-    classes = logits.shape[1]
-    return torch.bincount(labels * classes + logits.argmax(1), minlength=classes**2).view(classes, classes)
-
-
 @torch.no_grad()
-def confusion_matrix(
-    model: nn.Module, data: Samples, classes: int, *, transform: Callable[[Tensor], Tensor] | None = None
+def answers(
+    model: nn.Module, data: Samples, *, transform: Callable[[Tensor], Tensor] | None = None
 ) -> Tensor:
+    """The class that the model gives each sample."""
     model.eval()
-    counts = torch.zeros(classes, classes, dtype=torch.int64)
-    for images, labels in batches(data, 128):
-        counts += count_answers(model(transform(images) if transform else images), labels)
-    return counts
+    parts = [
+        model(transform(inputs) if transform else inputs).reshape(
+            len(inputs), -1
+        )  # It may squeeze a batch of one.
+        for inputs, _ in batches(data, 128)
+    ]
+    return torch.cat([torch.empty(0, dtype=torch.int64), *(logits.argmax(1) for logits in parts)])

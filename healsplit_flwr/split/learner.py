@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from healsplit_flwr.config import TrainingSettings
-from healsplit_flwr.models.base import FROZEN
+from healsplit_flwr.models.base import FROZEN, PRETRAINED
 from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.support.compute import find_device, place
 from healsplit_flwr.support.seeds import seeded
@@ -29,11 +29,7 @@ class Learner:
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self._proximal_mu = proximal_mu
         self._anchors = [parameter.detach().clone() for parameter in self._parameters] if proximal_mu else []
-        self._optimizer = (
-            torch.optim.Adam(self._parameters, lr=settings.learning_rate, fused=True)
-            if settings.optimizer == "adam"
-            else torch.optim.SGD(self._parameters, lr=settings.learning_rate, momentum=0.9)
-        )
+        self._optimizer = _optimizer(module, self._parameters, settings)
 
     def forward(self, batch: Tensor) -> Tensor:
         # One sample has no batch statistics, so it is normalized with the running ones.
@@ -81,3 +77,17 @@ class Replica(Learner):
         self.total_loss += loss.item() * len(labels)
         assert smashed.grad is not None
         return smashed.grad
+
+
+def _optimizer(
+    module: nn.Module, parameters: list[nn.Parameter], settings: TrainingSettings
+) -> torch.optim.Optimizer:
+    slow = {p for part in module.modules() if getattr(part, PRETRAINED, False) for p in part.parameters()}
+    rate, decay = settings.learning_rate, settings.weight_decay
+    groups = [
+        {"params": [p for p in parameters if p not in slow], "lr": rate},
+        {"params": [p for p in parameters if p in slow], "lr": rate * settings.pretrained_rate},
+    ]
+    if settings.optimizer == "adam":
+        return torch.optim.Adam(groups, weight_decay=decay, decoupled_weight_decay=True, fused=True)
+    return torch.optim.SGD(groups, weight_decay=decay, momentum=0.9)

@@ -1,7 +1,7 @@
 """A client's round of training, and the loops built from the same steps."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,14 @@ Exchange = Callable[[Tensor, Tensor], Tensor]
 """Sends smashed data and labels to a server half, and returns the gradient."""
 
 
+def draw_epochs(samples: int, draws: int, epochs: int, seed: int) -> Iterator[Tensor]:
+    """The rows of a round, in another order for each epoch."""
+    rng = generator(seed, "draw")
+    drawn = torch.randperm(samples, generator=rng)[:draws]
+    for _ in range(epochs):
+        yield drawn[torch.randperm(len(drawn), generator=rng)]
+
+
 def train_client(
     learner: Learner,
     data: Samples,
@@ -25,15 +33,15 @@ def train_client(
     hooks: Hooks,
 ) -> int:
     """Train a client half for one round and return the number of samples sent."""
-    rng = generator(seed, "draw")
-    drawn = torch.randperm(len(data), generator=rng)[: settings.samples_per_round or None]
     sent = 0
-    for _ in range(settings.local_epochs):
-        for rows in hooks.draw(drawn[torch.randperm(len(drawn), generator=rng)]).split(settings.batch_size):
+    for epoch in draw_epochs(len(data), settings.samples_per_round or len(data), settings.local_epochs, seed):
+        for rows in hooks.draw(epoch).split(settings.batch_size):
             images, labels = hooks.inputs(*data.batch(rows), rows)
             smashed, labels = hooks.smashed(learner.forward(images), labels)
-            smashed.backward(exchange(smashed.detach(), labels))
-            learner.step()
+            gradient = exchange(smashed.detach(), labels)
+            if smashed.requires_grad:
+                smashed.backward(gradient)
+                learner.step()
             sent += len(labels)
     return sent
 

@@ -20,7 +20,6 @@ from healsplit_flwr.transport import channel, messages
 from healsplit_flwr.transport.codec import decode
 from healsplit_flwr.types import Verdict, Weights
 
-_FEW = 0.05
 log = logging.getLogger("flwr")
 
 
@@ -50,8 +49,8 @@ class SplitStrategy(Strategy):
     def __init__(self, federation: Federation) -> None:
         self.federation = federation
         self.report = RoundReport()
-        self.confusion: torch.Tensor | None = None
-        """The result of the latest federated evaluation."""
+        self.confusions: dict[str, dict[str, torch.Tensor]] = {}
+        """The latest federated evaluation: for "test" and "validation", each client's confusion matrix."""
         self._start: Weights = {}
         self._sent: dict[str, Message] = {}
 
@@ -144,20 +143,14 @@ class SplitStrategy(Strategy):
         if self.federation.settings.evaluation != "federated":
             return None
         tallies = self.federation.control.close_round()
-        # A suspect's labels would falsify the score as they would the model.
-        suspects = {
-            name
-            for name, verdict in self.report.verdicts.items()
-            if len(verdict.flagged) + len(verdict.relabeled)
-            > (_FEW * self.report.samples[name] if verdict.outcome == "repaired" else 0)
+        # Suspects count too: without them, each strategy would be scored on samples of its own choosing.
+        finished = {name: tally for name, tally in sorted(tallies.items()) if not tally.failure}
+        self.confusions = {
+            "test": {name: decode(tally.confusion) for name, tally in finished.items()},
+            "validation": {name: decode(tally.validation_confusion) for name, tally in finished.items()},
         }
-        counts = [
-            decode(t.confusion) for name, t in tallies.items() if not t.failure and name not in suspects
-        ]
-        self.confusion = torch.stack(counts).sum(0) if counts else None
-        if self.confusion is None:
-            return None
-        return MetricRecord({"accuracy": float(self.confusion.trace() / self.confusion.sum())})
+        total = sum(self.confusions["test"].values(), torch.zeros(1, 1))
+        return MetricRecord({"accuracy": float(total.trace() / total.sum())}) if total.any() else None
 
     def joined_models(self, finishers: Mapping[str, Finisher]) -> dict[str, Weights]:
         """Fetch each finisher's replica, and join it to its client half."""
@@ -172,6 +165,7 @@ class SplitStrategy(Strategy):
         self, server_round: int, weights: Weights, nodes: Mapping[str, int], kind: str, mu: float = 0.0
     ) -> list[Message]:
         federation, training = self.federation, kind == MessageType.TRAIN
+        frozen = federation.halves.frozen
         federation.control.put(channel.SERVER_HALF, within(weights, SERVER))
         tokens = federation.control.open_round(
             server_round,
@@ -180,9 +174,11 @@ class SplitStrategy(Strategy):
             record=self.records and training,
             evaluate=not training,
             mend=self.mends and training,
+            deposit=frozen is not None,
+            learning_rate=federation.settings.rate_in(server_round),
         )
         arrays, timeout = messages.to_record(within(weights, CLIENT)), federation.settings.round_timeout
-        settings, self._sent = federation.settings.for_clients(), {}
+        settings, self._sent = federation.settings.for_clients(server_round), {}
         for name, node in nodes.items():
             content = RecordDict({messages.ARRAYS: arrays})
             order = messages.Order(
@@ -193,6 +189,7 @@ class SplitStrategy(Strategy):
                 proximal_mu=mu,
                 settings=settings,
                 task=federation.task,
+                frozen=frozen.digest if frozen else "",
             )
             messages.attach(content, order)
             self._sent[name] = Message(content, node, kind, ttl=timeout, group_id=str(server_round))
@@ -203,6 +200,10 @@ class SplitStrategy(Strategy):
         """Finite weights can still overflow in use. Every honest client would then fail, and end the run."""
         halves, task = self.federation.load(weights), self.federation.task
         with seeded("overflow"):
-            smashed = halves.client.train()(torch.randn(2, task.channels, task.size, task.size))
+            smashed = (
+                torch.randn(2, *halves.cut_shape)
+                if halves.frozen
+                else halves.client.train()(torch.randn(2, task.channels, task.size, task.size))
+            )
             largest = torch.maximum(smashed.abs().max(), halves.server.train()(smashed).abs().max())
         return None if largest <= MAX_MAGNITUDE / 1e3 else f"its activations reach {largest:.2g}"

@@ -53,7 +53,7 @@ class Federation:
 
     def layouts(self, *, joint: bool) -> list[Layout]:
         client, server = Layout.of(self.halves.client, CLIENT), Layout.of(self.halves.server, SERVER)
-        return [client + server] if joint else [client, server]
+        return [client + server] if joint or self.halves.frozen else [client, server]
 
     def weights(self) -> Weights:
         joined = prefixed(self.halves.client.state_dict(), CLIENT) | prefixed(

@@ -35,7 +35,7 @@ class RuleStrategy(SplitStrategy):
     def combine(self, server_round: int, start: Weights, finishers: dict[str, Finisher]) -> Weights:
         seed = derive_seed(self.federation.settings.seed, "rule", server_round)
         models = self.joined_models(finishers)
-        root = self._root_model(start, finishers, seed) if self._rule.needs_reference else None
+        root = self._root_model(start, finishers, server_round, seed) if self._rule.needs_reference else None
         counts = np.array([finisher.samples for finisher in finishers.values()])
         parts = [""] if len(self._layouts) == 1 else ["client half", "replica"]
         weights, dropped = dict(start), {name: list[str]() for name in models}
@@ -63,12 +63,19 @@ class RuleStrategy(SplitStrategy):
             self.report.verdicts[name] = Verdict("excluded", reason) if lost else Verdict("kept")
         return weights
 
-    def _root_model(self, start: Weights, finishers: Mapping[str, Finisher], seed: int) -> Weights:
+    def _root_model(
+        self, start: Weights, finishers: Mapping[str, Finisher], server_round: int, seed: int
+    ) -> Weights:
         """Train on the server's own samples for as many steps as the median client took."""
         federation, halves = self.federation, self.federation.load(start)
         assert federation.root is not None
         steps = statistics.median_high(finisher.steps for finisher in finishers.values())
         client, server = train_locally(
-            halves.client, halves.server, federation.root, federation.settings, steps=steps, seed=seed
+            halves.client,
+            halves.server,
+            federation.root,
+            federation.settings.for_clients(server_round),
+            steps=steps,
+            seed=seed,
         )
         return prefixed(client, CLIENT) | prefixed(server, SERVER)

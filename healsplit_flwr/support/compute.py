@@ -1,8 +1,9 @@
 """Where work runs: on which device, and on how many threads."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,6 +31,17 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(map(function, listed))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, listed))
+
+
+@contextmanager
+def one_thread_each() -> Iterator[None]:
+    """Leave the cores to `in_parallel`."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def find_device(setting: str) -> str:

@@ -1,7 +1,5 @@
 """The ServerApp's calls to the main server."""
 
-import dataclasses
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -33,10 +31,11 @@ class Control:
                 grpc.channel_ready_future(self._channel).result(timeout=wait)
             except grpc.FutureTimeoutError:
                 self._stub.CloseRound(pb.Empty(), timeout=5)  # Fails with the cause, which the wait hides.
-        spec = pb.RunSpec(
-            settings_json=settings.model_dump_json(), task_json=json.dumps(dataclasses.asdict(task))
-        )
+        spec = pb.RunSpec(settings_json=settings.model_dump_json(), task_json=task.to_json())
         self._call("StartRun", spec)
+
+    def end_run(self) -> None:
+        self._call("EndRun", pb.Empty())
 
     def put(self, name: str, state: Any) -> None:
         self._call("Put", chunks(name, pack(state)))
@@ -54,6 +53,8 @@ class Control:
         record: bool = False,
         evaluate: bool = False,
         mend: bool = False,
+        deposit: bool = False,
+        learning_rate: float = 0.0,
     ) -> dict[str, str]:
         """Return each client's token."""
         spec = pb.RoundSpec(
@@ -63,6 +64,8 @@ class Control:
             record=record,
             evaluate=evaluate,
             mend=mend,
+            deposit=deposit,
+            learning_rate=learning_rate,
         )
         return dict(self._call("OpenRound", spec).tokens)
 

@@ -6,6 +6,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel
 
 from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings
+from healsplit_flwr.config.base import later
 from healsplit_flwr.types import Task, Weights
 
 ARRAYS, METRICS, EXAMPLES = "arrays", "metrics", "num-examples"
@@ -25,6 +26,8 @@ class Order(BaseModel):
     proximal_mu: float
     settings: ClientSettings
     task: Task
+    frozen: str = later("")
+    """The hash of a frozen client half."""
 
 
 class Role(BaseModel):

@@ -12,29 +12,24 @@ from healsplit_flwr.transport.codec import decode, encode
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.transport.v1.main_server_pb2_grpc import MainServerStub
 
+Ask = Callable[[pb.Batch], pb.Gradient]
+
 
 @contextmanager
-def open_stream(
-    endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None, wire_bits: int = 32
-) -> Iterator[Callable[[Tensor, Tensor], Tensor]]:
-    """Yield a function from smashed data and labels to their gradient, which is empty in an evaluation.
-
-    Leaving the block tells the main server that the client finished. An exception cancels the stream.
-    """
+def open_call(endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None) -> Iterator[Ask]:
+    """Leaving the block tells the main server that the client finished. An exception cancels the stream."""
     outbox: queue.SimpleQueue[pb.Batch | None] = queue.SimpleQueue()
     with endpoint.connect() as channel:
         call = MainServerStub(channel).Exchange(
             iter(outbox.get, None), metadata=call_metadata(token, client), timeout=timeout
         )
 
-        def exchange(smashed: Tensor, labels: Tensor) -> Tensor:
-            sent = smashed.bfloat16() if wire_bits == 16 else smashed
-            outbox.put(pb.Batch(smashed=encode(sent), labels=encode(labels)))
-            answer = next(call)
-            return decode(answer.gradient).float() if answer.HasField("gradient") else smashed.new_empty(0)
+        def ask(batch: pb.Batch) -> pb.Gradient:
+            outbox.put(batch)
+            return next(call)
 
         try:
-            yield exchange
+            yield ask
             outbox.put(None)
             list(call)
         except grpc.RpcError as error:
@@ -42,3 +37,22 @@ def open_stream(
         finally:
             call.cancel()
             outbox.put(None)
+
+
+def as_batch(smashed: Tensor, labels: Tensor, wire_bits: int, keys: Tensor | None = None) -> pb.Batch:
+    sent = smashed.bfloat16() if wire_bits == 16 else smashed
+    return pb.Batch(smashed=encode(sent), labels=encode(labels), keys=None if keys is None else encode(keys))
+
+
+@contextmanager
+def open_stream(
+    endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None, wire_bits: int = 32
+) -> Iterator[Callable[..., Tensor]]:
+    """Yield a function from smashed data and labels to their gradient, which is empty in an evaluation."""
+    with open_call(endpoint, client=client, token=token, timeout=timeout) as ask:
+
+        def exchange(smashed: Tensor, labels: Tensor, keys: Tensor | None = None) -> Tensor:
+            answer = ask(as_batch(smashed, labels, wire_bits, keys))
+            return decode(answer.gradient).float() if answer.HasField("gradient") else smashed.new_empty(0)
+
+        yield exchange

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from healsplit_flwr.config import Settings, load_settings
-from healsplit_flwr.config.sources import flatten, parse_assignment
+from healsplit_flwr.config.sources import every_value, flatten, parse_assignment
 from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.support.state import pack, unpack
 
 ROOT = Path(__file__).parents[2]
-KEYS = {key for key, _ in flatten(Settings().model_dump())} | {
-    f"{table}-options" for table in ("attack", "strategy", "defense.detector", "defense.healer")
+KEYS = set(every_value(Settings())) | {
+    f"{table}-options" for table in ("attack", "augment", "strategy", "defense.detector", "defense.healer")
 }
 
 

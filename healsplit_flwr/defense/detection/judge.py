@@ -1,7 +1,7 @@
 """Judging clients against their peers. Tables are (clients, classes)."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -73,9 +73,8 @@ def judge(
     standard = torch.tensor([name in peers for name in names])
     if standard.sum() < FEWEST_WITNESSES:
         return {}
-    shortfall = _measure(
-        [probes[name].scores for name in names], [probes[name].labels for name in names], standard, classes
-    )
+    scores, labels = [probes[name].scores for name in names], [probes[name].labels for name in names]
+    shortfall = _measure(scores, labels, standard, classes)
     excess, by_class = shortfall.excess, shortfall.by_class
     remembered = torch.tensor([history.excess.get(name, 0.0) for name in names])
     lasting = torch.lerp(excess.clamp(-1, 1), remembered, settings.memory)
@@ -86,6 +85,10 @@ def judge(
     # A client sends much the same samples each round, so rounds are worth less than independent draws.
     for_long = _stands_out(lasting, noise / 2, standard, settings.min_excess / 2, settings.deviations)
     in_class = _stands_out_in_class(shortfall, settings)
+    if settings.variant == "full" and in_class.any():
+        # A skewed client's BatchNorm shifts its samples, and in a tight class that alone isolates them.
+        fits = [replace(found, tas=found.tas if found.fit is None else found.fit) for found in scores]
+        in_class &= _measure(fits, labels, standard, classes).by_class > settings.min_excess
 
     suspects = {}
     for row in (now | for_long | in_class.any(1)).nonzero()[:, 0].tolist():

@@ -43,6 +43,8 @@ class Scores:
     """False where too few witnesses hold the label. The score is then 1."""
     votes: Tensor | None = None
     """(samples, classes): the support for every class, which is 0 for one that too few witnesses hold."""
+    fit: Tensor | None = None
+    """The part of the score that concerns the label, without the sample's isolation."""
 
 
 class Scorer(Protocol):
@@ -90,7 +92,7 @@ class WitnessScorer:
         declared = agreement.gather(1, labels[:, None])[:, 0]
         chance = (agreement.sum(1) - declared) / max(1, int(vouched.sum()) - 1)
         judged = vouched[labels]
-        return Scores(torch.where(judged, declared * connection, 1), chance * connection, judged, support)
+        return Scores(torch.where(judged, declared * connection, 1), chance * connection, judged, support, declared)
 
     def _nearest(self, features: Tensor, owners: Tensor) -> Neighbors:
         """A client's own samples are never its neighbors: it could arrange them to support each other."""

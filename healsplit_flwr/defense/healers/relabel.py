@@ -13,6 +13,7 @@ FLOOR = 0.12
 _HARD_CLASS = 0.28
 """Votes err this much more on a hard class, so an error under one label alone must exceed that too."""
 _FEWEST = 8
+_MOSTLY_WRONG = 0.3
 _PLAUSIBLE = 0.3
 _SHARP, _BLURRED = 0.94, 0.85
 _INFORMATIVE = 0.2
@@ -31,9 +32,17 @@ class LabelErrors:
         """Of the surest and the second quarter of the votes: how many met their usual label, of how many."""
 
     def update(
-        self, votes: Mapping[str, Tensor], declared: Mapping[str, Tensor], *, trusted: Collection[str]
+        self,
+        votes: Mapping[str, Tensor],
+        declared: Mapping[str, Tensor],
+        *,
+        trusted: Collection[str],
+        rooted: bool = False,
     ) -> None:
-        """Add a round's votes (samples, classes). The `trusted` clients show how common each class is."""
+        """Add a round's votes (samples, classes).
+
+        The `trusted` clients show how common each class is and, unless a root does, what it is called.
+        """
         # Rare is not wrong: a label that nobody can vouch for has no votes, and is not counted.
         counted = {name: rows for name, part in votes.items() if (rows := part.any(0)[declared[name]]).any()}
         if not counted:
@@ -43,15 +52,16 @@ class LabelErrors:
         )
         votes = {name: _plausible(part) for name, part in votes.items()}
         usual = [name for name in votes if name in trusted] or list(votes)
-        bars = _bars(
-            torch.cat([votes[name] for name in usual]),
-            torch.cat([self._usual_meaning(name, declared[name]) for name in usual]),
-        )
+        pooled = torch.cat([votes[name] for name in usual])
+        meant = torch.cat([self._usual_meaning(name, declared[name]) for name in usual])
+        bars = _bars(pooled, meant)
+        astray = _astray(_counts(pooled, meant, bars[1])) & (bool(trusted) and not rooted)
         self._hits *= _MEMORY
         for name, part in votes.items():
-            labels = functional.one_hot(declared[name], part.shape[1]).float()
-            surest, sure = (((part >= bar) & (part > 0)).float().T @ labels for bar in bars)
-            counts = self.counts[name] = sure + _MEMORY * self.counts.get(name, torch.zeros(()))
+            surest, sure = (_counts(part, declared[name], bar) for bar in bars)
+            as_declared = (declared[name].bincount(minlength=len(sure)) / 2).diag()
+            remembered = _MEMORY * self.counts.get(name, torch.zeros(()))
+            counts = self.counts[name] = torch.where(astray[:, None], as_declared, sure) + remembered
             if name in usual:
                 for row, found in enumerate((surest, sure - surest)):
                     self._hits[row] += torch.stack(
@@ -66,10 +76,15 @@ class LabelErrors:
                 self.tables[name] = table
 
     def _usual_meaning(self, name: str, labels: Tensor) -> Tensor:
-        """A hostile client's class mix is false. Its whole table would let the mix drift with the votes."""
+        """The class mix of a client with mostly wrong labels is false, and is read through its table.
+
+        Other tables are left out: the mix would drift with the votes, and the votes with the mix.
+        """
         if (table := self.tables.get(name)) is None:
             return labels
         sure = table.amax(0) > 3 * table.diagonal()
+        if table.diagonal()[labels].mean() > _MOSTLY_WRONG:
+            return labels
         return torch.where(sure[labels], table.argmax(0)[labels], labels)
 
     @property
@@ -166,6 +181,18 @@ def _exceeds(rates: Tensor, bar: Tensor | float, sizes: Tensor) -> Tensor:
 def _plausible(votes: Tensor) -> Tensor:
     """Each sample's votes as shares, with 0 for a class that is far behind its best."""
     return functional.normalize(votes.double(), p=1) * (votes > _PLAUSIBLE * votes.amax(1, keepdim=True))
+
+
+def _counts(votes: Tensor, labels: Tensor, bar: Tensor) -> Tensor:
+    return ((votes >= bar) & (votes > 0)).float().T @ functional.one_hot(labels, votes.shape[1]).float()
+
+
+def _astray(counts: Tensor) -> Tensor:
+    """The classes whose votes fall mostly on another label, as under an untrained model.
+
+    Believing them would rename a class, and the renamed samples would then vote for their new name.
+    """
+    return counts.amax(1) > counts.diagonal()
 
 
 def _bars(votes: Tensor, labels: Tensor) -> Tensor:

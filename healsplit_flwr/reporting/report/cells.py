@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from healsplit_flwr.config.sources import flatten
+from healsplit_flwr.config.sources import every_value, flatten
 from healsplit_flwr.reporting.folder import METRICS, RunFolder
 
 _OF_THE_STRATEGY = ("strategy-options.", "defense.", "aggregation", "root-")
@@ -26,11 +26,7 @@ _NAMED_APART = ("strategy", "attack", "seed")
 def read_cells(folders: Sequence[RunFolder]) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return a row for each cell, and the settings that hold wherever a label does not say otherwise."""
     chosen = [
-        {
-            key: value
-            for key, value in flatten(f.settings().model_dump())
-            if not key.startswith(_NO_DIFFERENCE)
-        }
+        {key: value for key, value in every_value(f.settings()).items() if not key.startswith(_NO_DIFFERENCE)}
         for f in folders
     ]
     keys = dict.fromkeys(key for values in chosen for key in values if key not in _NAMED_APART)

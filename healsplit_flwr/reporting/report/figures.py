@@ -30,6 +30,21 @@ def curves(rounds: pd.DataFrame, names: Mapping[str, str], unit: str, figure: Fi
     _legend(axes)
 
 
+def confusion(counts: pd.DataFrame, figure: Figure) -> None:
+    """Each row's shade is its share of that class."""
+    values, step = counts.to_numpy(), -(-len(counts) // (_MOST_LABELS // 2))
+    shares = values / values.sum(1, keepdims=True).clip(1)
+    figure.set_size_inches(5.8, 5)
+    axes, names = figure.subplots(), [name[:20] for name in counts.index[::step]]
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    axes.set_xticks(range(0, len(counts), step), names, rotation=45, ha="right")
+    axes.set_yticks(range(0, len(counts), step), names)
+    axes.set(xlabel="predicted", ylabel="true")
+    for row, column in np.argwhere(values) if step == 1 else ():
+        color = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, values[row, column], ha="center", va="center", color=color, size=7)
+
+
 def verdict_map(audit: pd.DataFrame, figure: Figure) -> None:
     codes = audit.assign(code=audit["outcome"].map(list(_OUTCOMES).index))
     grid = codes.pivot(index="client", columns="round", values="code")

@@ -5,8 +5,9 @@ from functools import partial
 import pandas as pd
 
 from healsplit_flwr.config import Settings
-from healsplit_flwr.config.sources import flatten
+from healsplit_flwr.config.sources import every_value
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.reporting.breakdown import class_table, confusion_table, site_table
 from healsplit_flwr.reporting.camps import describe_camps
 from healsplit_flwr.reporting.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.reporting.report import figures
@@ -42,19 +43,23 @@ def describe_run(folder: RunFolder) -> Report:
             partial(figures.verdict_map, audit),
             wide=True,
         ),
+        *_score_sections(folder),
         *_defense_sections(rounds, folder.read_json(SNAPSHOT) or {}),
     ]
     if len(suspects := _suspects(audit)):
         sections.append(Section("suspects", "Clients that were not always kept", "", table=suspects))
-    defaults = dict(flatten(Settings().model_dump()))
-    changed = [(k, str(v)) for k, v in flatten(settings.model_dump(exclude={"out"})) if v != defaults.get(k)]
+    defaults = every_value(Settings(out=settings.out))
+    changed = [
+        (key, str(value)) for key, value in every_value(settings).items() if value != defaults.get(key)
+    ]
     if changed:
         table = pd.DataFrame(changed, columns=["setting", "value"])
         sections.append(Section("settings", "Settings", "Those that differ from the defaults.", table=table))
 
+    attack = "no attack" if settings.attack == "none" else f"attack {settings.attack}"
     lead = (
         f"{settings.strategy} on {settings.dataset} with {settings.model}: "
-        f"{audit['client'].nunique()} clients, attack {settings.attack}, "
+        f"{audit['client'].nunique()} clients, {attack}, "
         f"{len(metrics)} of {settings.rounds} rounds."
     )
     if summary["rounds_discarded"]:
@@ -83,6 +88,19 @@ def _facts(summary: Line) -> dict[str, str]:
         "Substitutes accepted": ratio(substitutes["accepted"], substitutes["generated"]),
     }
     return {name: f"{value:.1%}" for name, value in shares.items() if value is not None}
+
+
+def _score_sections(folder: RunFolder) -> list[Section]:
+    if not (confusion := confusion_table(folder)).to_numpy().any():
+        return []
+    note = "On the test samples, after the last scored round."
+    sections = [Section("confusion", "Confusion matrix", note, partial(figures.confusion, confusion))]
+    for name, table in (("class", class_table(folder)), ("site", site_table(folder))):
+        if len(table):
+            shares = table.drop(columns="test_samples").map(lambda v: "" if pd.isna(v) else f"{v:.1%}")
+            shown = shares.assign(**{"test samples": table["test_samples"]}).reset_index()
+            sections.append(Section(f"by-{name}", f"Scores by {name}", note, table=shown))
+    return sections
 
 
 def _defense_sections(rounds: pd.DataFrame, snapshot: Line) -> list[Section]:

@@ -32,18 +32,40 @@ class Tensor(_message.Message):
     def __init__(self, type: _Optional[_Union[Tensor.Type, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("smashed", "labels")
+    __slots__ = ("smashed", "labels", "keys", "offer", "validation")
     SMASHED_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    VALIDATION_FIELD_NUMBER: _ClassVar[int]
     smashed: Tensor
     labels: Tensor
-    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    keys: Tensor
+    offer: Offer
+    validation: int
+    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., keys: _Optional[_Union[Tensor, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., validation: _Optional[int] = ...) -> None: ...
+
+class Offer(_message.Message):
+    __slots__ = ("digest", "samples", "draws", "seed")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    DRAWS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    digest: bytes
+    samples: int
+    draws: int
+    seed: int
+    def __init__(self, digest: _Optional[bytes] = ..., samples: _Optional[int] = ..., draws: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Gradient(_message.Message):
-    __slots__ = ("gradient",)
+    __slots__ = ("gradient", "unchanged", "wanted")
     GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    UNCHANGED_FIELD_NUMBER: _ClassVar[int]
+    WANTED_FIELD_NUMBER: _ClassVar[int]
     gradient: Tensor
-    def __init__(self, gradient: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    unchanged: bool
+    wanted: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, gradient: _Optional[_Union[Tensor, _Mapping]] = ..., unchanged: _Optional[bool] = ..., wanted: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class RunSpec(_message.Message):
     __slots__ = ("settings_json", "task_json")
@@ -68,20 +90,24 @@ class Chunk(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RoundSpec(_message.Message):
-    __slots__ = ("round", "clients", "proximal_mu", "record", "evaluate", "mend")
+    __slots__ = ("round", "clients", "proximal_mu", "record", "evaluate", "mend", "deposit", "learning_rate")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     PROXIMAL_MU_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
     MEND_FIELD_NUMBER: _ClassVar[int]
+    DEPOSIT_FIELD_NUMBER: _ClassVar[int]
+    LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
     round: int
     clients: _containers.RepeatedScalarFieldContainer[str]
     proximal_mu: float
     record: bool
     evaluate: bool
     mend: bool
-    def __init__(self, round: _Optional[int] = ..., clients: _Optional[_Iterable[str]] = ..., proximal_mu: _Optional[float] = ..., record: _Optional[bool] = ..., evaluate: _Optional[bool] = ..., mend: _Optional[bool] = ...) -> None: ...
+    deposit: bool
+    learning_rate: float
+    def __init__(self, round: _Optional[int] = ..., clients: _Optional[_Iterable[str]] = ..., proximal_mu: _Optional[float] = ..., record: _Optional[bool] = ..., evaluate: _Optional[bool] = ..., mend: _Optional[bool] = ..., deposit: _Optional[bool] = ..., learning_rate: _Optional[float] = ...) -> None: ...
 
 class Tokens(_message.Message):
     __slots__ = ("tokens",)
@@ -97,7 +123,7 @@ class Tokens(_message.Message):
     def __init__(self, tokens: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Tally(_message.Message):
-    __slots__ = ("failure", "samples", "steps", "loss", "confusion", "bytes", "seconds")
+    __slots__ = ("failure", "samples", "steps", "loss", "confusion", "bytes", "seconds", "validation_confusion")
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +131,7 @@ class Tally(_message.Message):
     CONFUSION_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    VALIDATION_CONFUSION_FIELD_NUMBER: _ClassVar[int]
     failure: str
     samples: int
     steps: int
@@ -112,7 +139,8 @@ class Tally(_message.Message):
     confusion: Tensor
     bytes: int
     seconds: float
-    def __init__(self, failure: _Optional[str] = ..., samples: _Optional[int] = ..., steps: _Optional[int] = ..., loss: _Optional[float] = ..., confusion: _Optional[_Union[Tensor, _Mapping]] = ..., bytes: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
+    validation_confusion: Tensor
+    def __init__(self, failure: _Optional[str] = ..., samples: _Optional[int] = ..., steps: _Optional[int] = ..., loss: _Optional[float] = ..., confusion: _Optional[_Union[Tensor, _Mapping]] = ..., bytes: _Optional[int] = ..., seconds: _Optional[float] = ..., validation_confusion: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class Tallies(_message.Message):
     __slots__ = ("tallies",)

@@ -44,6 +44,11 @@ class MainServerStub:
                 request_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.RunSpec.SerializeToString,
                 response_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.FromString,
                 _registered_method=True)
+        self.EndRun = channel.unary_unary(
+                '/healsplit.v1.MainServer/EndRun',
+                request_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.SerializeToString,
+                response_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.FromString,
+                _registered_method=True)
         self.Put = channel.stream_unary(
                 '/healsplit.v1.MainServer/Put',
                 request_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Chunk.SerializeToString,
@@ -82,6 +87,10 @@ class MainServerServicer:
     def Exchange(self, request_iterator, context):
         """One client's round. Each batch is answered before the next is read, and an empty Gradient
         acknowledges the end of the stream.
+
+        In a round of deposits no gradient returns. The first Batch holds an offer. Unless the answer is
+        `unchanged`, the client lists its samples a parcel at a time, by keys and labels, and after each
+        list sends the smashed data and labels of the rows that are `wanted`, if any are.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -89,6 +98,13 @@ class MainServerServicer:
 
     def StartRun(self, request, context):
         """Forgets any earlier run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EndRun(self, request, context):
+        """Forgets the run, and all samples with it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -146,6 +162,11 @@ def add_MainServerServicer_to_server(servicer, server):
             'StartRun': grpc.unary_unary_rpc_method_handler(
                     servicer.StartRun,
                     request_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.RunSpec.FromString,
+                    response_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.SerializeToString,
+            ),
+            'EndRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.EndRun,
+                    request_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.FromString,
                     response_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.SerializeToString,
             ),
             'Put': grpc.stream_unary_rpc_method_handler(
@@ -232,6 +253,33 @@ class MainServer:
             target,
             '/healsplit.v1.MainServer/StartRun',
             healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.RunSpec.SerializeToString,
+            healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EndRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/healsplit.v1.MainServer/EndRun',
+            healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.SerializeToString,
             healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -1,0 +1,155 @@
+"""From a message and a site's file to a client that is ready to work."""
+
+import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import torch
+from flwr.app import RecordDict
+from torch import Tensor
+
+from healsplit_flwr.attacks import AttackContext
+from healsplit_flwr.attacks.campaign import Campaign
+from healsplit_flwr.attacks.registry import build_attacks, check_frozen
+from healsplit_flwr.client.share import Share, load_share, local_settings
+from healsplit_flwr.config import AttackSettings, ModelSettings, TrainingSettings
+from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
+from healsplit_flwr.data.partitions import round_cap
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import Halves, build_halves
+from healsplit_flwr.models.frozen import Frozen
+from healsplit_flwr.models.hub.halves import frozen_half
+from healsplit_flwr.split.passing import pass_all
+from healsplit_flwr.support.compute import find_device, place
+from healsplit_flwr.support.seeds import derive_seed, generator
+from healsplit_flwr.transport import messages, stream
+from healsplit_flwr.transport.channel import Endpoint, Tls
+from healsplit_flwr.transport.deposit import deposit, parcel_size
+from healsplit_flwr.transport.messages import Order, Role
+from healsplit_flwr.types import Keyed, Samples, Weights
+
+_built = lru_cache(maxsize=1)(build_halves)  # A Ray worker plays many clients of one run.
+_frozen_half = lru_cache(maxsize=1)(frozen_half)
+
+
+@dataclass(frozen=True)
+class Client:
+    order: Order
+    role: Role
+    endpoint: Endpoint
+    share: Share
+    model: ModelSettings
+    training: TrainingSettings
+    weights: Weights
+    site: SiteFile | None
+
+    @property
+    def simulated(self) -> bool:
+        return self.site is None
+
+    @cached_property
+    def halves(self) -> Halves:
+        # Only an attack has a use for the server half. It may change it, and knows what is public of it.
+        attacks = self.role.attack.attack != "none"
+        template = _built(self.model, self.order.task, self.order.settings.seed, pretrained=attacks)
+        halves = (
+            copy.deepcopy(template) if attacks else replace(template, client=copy.deepcopy(template.client))
+        )
+        halves.client.load_state_dict(self.weights)
+        return halves
+
+    @cached_property
+    def frozen(self) -> Frozen | None:
+        order = self.order
+        if not order.frozen:
+            return None
+        half = _frozen_half(self.model, order.task) if order.task.backbone else self.halves.frozen
+        if half is None or half.digest != order.frozen:
+            raise HealSplitError(
+                f"The frozen half of {self.model.model} has other weights here than in the run."
+            )
+        return half
+
+    def call(self) -> AbstractContextManager[stream.Ask]:
+        order = self.order
+        return stream.open_call(self.endpoint, client=order.client, token=order.token, timeout=order.timeout)
+
+    def stream(self) -> AbstractContextManager[Callable[..., Tensor]]:
+        order, bits = self.order, self.training.wire_bits
+        return stream.open_stream(
+            self.endpoint, client=order.client, token=order.token, timeout=order.timeout, wire_bits=bits
+        )
+
+    def encode(self, samples: Samples) -> Keyed:
+        assert self.frozen
+        return self.frozen.encode(samples, find_device(self.training.device), progress=not self.simulated)
+
+    def frozen_samples(self) -> tuple[Keyed, dict[int, int]]:
+        """What it deposits, and the row and label of each sample that an attack changed.
+
+        An attack's random draws are the same in every round, as poison that is sent once would be.
+        """
+        assert self.frozen
+        if not (campaign := self.campaign(derive_seed(self.order.settings.seed, self.order.client))):
+            return self.encode(self.share.train), {}
+        half = place(copy.deepcopy(self.frozen), find_device(self.training.device))
+        return pass_all(half, self.share.train, campaign, self.training.batch_size), campaign.poison()
+
+    def deposit(self, samples: Keyed, *, draws: int = 0, seed: int = 0, validation: int = 0) -> None:
+        settings = self.training
+        parcel = parcel_size(samples.batch(torch.arange(1))[0].nbytes, settings.batch_size)
+        with self.call() as ask:
+            bits = settings.wire_bits
+            deposit(
+                ask, samples, parcel=parcel, wire_bits=bits, draws=draws, seed=seed, validation=validation
+            )
+
+    def campaign(self, seed: int) -> Campaign | None:
+        order, settings = self.order, self.role.attack
+        if not (attacks := build_attacks(settings, order.task)):
+            return None
+        if self.site and any(attack.omniscient for attack in attacks):
+            raise HealSplitError(f"{settings.attack} must see the honest updates, so it needs a simulation.")
+        if self.frozen:
+            check_frozen(settings)
+        context = AttackContext(
+            order.round,
+            order.task,
+            order.settings,
+            self.role.defense,
+            self.halves,
+            {name: value.clone() for name, value in self.halves.client.state_dict().items()},
+            self.share.colluders,
+            generator(seed, "attack"),
+            derive_seed(order.settings.seed, "colluders"),
+        )
+        return Campaign(attacks, context, client=order.client, samples=len(self.share.train))
+
+
+def prepare(content: RecordDict, site_file: str | None, own: Samples | None = None) -> Client:
+    order, role = messages.read_order(content)
+    if bool(site_file) == bool(role):
+        raise HealSplitError(
+            "This node is a site, but the SuperLink was started without its coordinator's file."
+            if site_file
+            else f"Start this SuperNode with --node-config \"{SITE_KEY}='/path/to/site.toml'\"."
+        )
+    settings, model, site = order.settings, order.settings.only(ModelSettings), None
+    if role:
+        endpoint = Endpoint(role.main_server)
+    else:
+        site = SiteFile.read(Path(str(site_file)))
+        endpoint = Endpoint(site.main_server, Tls.of(site))
+        settings = local_settings(order, site) if own is None else settings
+        if site.model_dir and order.task.backbone:
+            model = model.only(ModelSettings, model=str(site.model_dir))
+        attack = AttackSettings(attack=site.attack, attack_options=site.attack_options)
+        role = Role(main_server=site.main_server, shard=site.partition_id, attack=attack)
+    share = load_share(order.task, role, settings) if own is None else Share(own, own, 0, own)
+    cap = round_cap(settings.samples_per_round, role.shard, settings)
+    training = settings.only(TrainingSettings, samples_per_round=cap)
+    weights = messages.to_weights(content.array_records[messages.ARRAYS])
+    return Client(order, role, endpoint, share, model, training, weights, site)

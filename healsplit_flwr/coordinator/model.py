@@ -1,0 +1,71 @@
+"""The task and the first weights that a run's settings imply."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from healsplit_flwr.config import ModelSettings, Settings
+from healsplit_flwr.data import describe_task
+from healsplit_flwr.data.augmentation import build_transform
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import Halves, build_halves
+from healsplit_flwr.models.hub.files import Preprocessing, find_folder, is_pretrained
+from healsplit_flwr.models.hub.halves import with_backbone
+from healsplit_flwr.models.store import read_model, with_stored_backbone
+from healsplit_flwr.models.warm_start import model_file, warm_start
+from healsplit_flwr.reporting.folder import MODEL
+from healsplit_flwr.support.seeds import derive_seed
+from healsplit_flwr.types import Task
+
+
+@dataclass(frozen=True)
+class Start:
+    task: Task
+    halves: Halves
+    source: ModelSettings
+    """The model, as this host finds it."""
+
+
+def fitted_to_model(settings: Settings) -> Settings:
+    """A pretrained model has its own shape of image."""
+    if not is_pretrained(settings.model):
+        return settings
+    wanted = Preprocessing.of(find_folder(_source(settings).model))
+    size, channels = settings.image_size or wanted.size, settings.channels or len(wanted.mean)
+    if channels != len(wanted.mean):
+        raise HealSplitError(f"{settings.model} takes {len(wanted.mean)} channels. Set channels to 0.")
+    return settings.only(Settings, image_size=size, channels=channels)
+
+
+def prepare_model(settings: Settings) -> Start:
+    """`settings` are fitted to the model."""
+    task, source, origin = describe_task(settings.for_clients()), _source(settings), _origin(settings)
+    if is_pretrained(settings.model):
+        wanted = Preprocessing.of(find_folder(source.model))
+        task = with_backbone(replace(task, mean=wanted.mean, std=wanted.std), source)
+    elif origin and (earlier := read_model(origin)[0].task).channels == task.channels:
+        task = replace(task, mean=earlier.mean, std=earlier.std)
+    halves = build_halves(source, task, derive_seed(settings.seed, "initial weights"))
+    if origin:
+        warm_start(halves, source, task, origin)
+    if build_transform(settings, task) and halves.frozen:
+        raise HealSplitError(
+            "A frozen half sends each sample once, so it cannot augment. Set unfreeze, or drop augment."
+        )
+    return Start(task, halves, source)
+
+
+def _origin(settings: Settings) -> Path | None:
+    """Once a run has a model of its own, it no longer needs the one that it started from."""
+    if not settings.start_from:
+        return None
+    own = Path(settings.out) / MODEL
+    return own if settings.out and own.exists() else model_file(settings.start_from)
+
+
+def _source(settings: Settings) -> ModelSettings:
+    source = settings.only(ModelSettings)
+    if not is_pretrained(settings.model):
+        return source
+    if (origin := _origin(settings)) and read_model(origin)[0].model.model == settings.model:
+        source = with_stored_backbone(source, origin.parent)
+    return with_stored_backbone(source, Path(settings.out)) if settings.out else source

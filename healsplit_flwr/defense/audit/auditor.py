@@ -1,0 +1,105 @@
+"""From the clients' features to an opinion on each of their samples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from healsplit_flwr.defense.audit.heads import Heads, centered
+from healsplit_flwr.defense.audit.oddities import duplicate_scores, outlier_scores
+from healsplit_flwr.defense.audit.posterior import Labeling, posterior
+from healsplit_flwr.defense.detection.tas import FEWEST_WITNESSES
+from healsplit_flwr.types import ISSUES, Findings
+
+_FOLDS = 10
+_FEWEST_HELD = 2
+_FEWEST_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Dossier:
+    """All samples of one client."""
+
+    features: Tensor
+    labels: Tensor
+    corrupt: Tensor
+    """For each sample, from 0 to 1."""
+    start: Tensor
+    """The labels as they are believed to be meant."""
+    teaches: bool = True
+    earlier: Tensor | None = None
+    """(samples, classes): the votes of past rounds, as shares. Zeros where there were none."""
+
+
+class Auditor:
+    def __init__(self, dossiers: Mapping[str, Dossier], classes: int, *, seed: int) -> None:
+        parts = list(dossiers.values())
+        self._names, self._classes, self._seed = list(dossiers), classes, seed
+        self._sizes = [len(part.labels) for part in parts]
+        self._labels, self._start, self._corrupt = (
+            torch.cat([getattr(part, name) for part in parts]) for name in ("labels", "start", "corrupt")
+        )
+        self._owners = torch.arange(len(parts)).repeat_interleave(torch.tensor(self._sizes))
+        self._sound = self._corrupt < 0.5
+        self._features = centered(torch.cat([part.features for part in parts]), self._sound)
+        self._teaching = self._sound & torch.tensor([part.teaches for part in parts])[self._owners]
+        votes = [torch.zeros(len(p.labels), classes) if p.earlier is None else p.earlier for p in parts]
+        self._earlier = (torch.cat(votes) + 0.05).log()
+
+    def by_peers(self) -> dict[str, Tensor]:
+        """P(true class) of each sample, on the other clients' word. A label that few of them hold stays."""
+        return dict(zip(self._names, self._across_sites()[0].split(self._sizes), strict=True))
+
+    def findings(self) -> dict[str, Findings]:
+        """What the other clients cannot judge is judged by all other samples, the client's own too."""
+        found, judged = self._across_sites() if len(self._names) >= FEWEST_WITNESSES else (None, None)
+        if found is None or judged is None or not judged.all():
+            pooled = self._across_samples()
+            found = pooled if found is None or judged is None else torch.where(judged[:, None], found, pooled)
+        wrong = 1 - found.gather(1, self._labels[:, None])[:, 0]
+        suggested = found.scatter(1, self._labels[:, None], -1).argmax(1)
+        scores = {
+            "corrupt": self._corrupt,
+            "outlier": outlier_scores(self._features, self._labels, self._sound & (wrong < 0.5), seed=self._seed),
+            "label": wrong,
+            "duplicate": duplicate_scores(self._features, seed=self._seed),
+        }
+        table = torch.stack([scores[issue] for issue in ISSUES], 1).clamp(0, 1)
+        result = {}
+        for name, own, hints in zip(self._names, table.split(self._sizes), suggested.split(self._sizes), strict=True):
+            rows = (own > 0.5).any(1).nonzero()[:, 0]
+            issues = (own[rows] > 0.5).int().argmax(1)
+            result[name] = Findings(rows, issues, hints[rows], own[rows, issues])
+        return result
+
+    def _across_sites(self) -> tuple[Tensor, Tensor]:
+        folds = self._owners % _FOLDS
+        held = self._count(self._owners, len(self._names))
+        holders, teachers = (
+            torch.zeros(_FOLDS, mask.shape[1]).index_add_(0, torch.arange(len(held)) % _FOLDS, mask.float())
+            for mask in (held >= _FEWEST_HELD, held.any(1, keepdim=True))
+        )
+        needed = (teachers.sum() - teachers).clamp(1, FEWEST_WITNESSES)
+        known = (holders.sum(0) - holders >= needed)[folds] & self._has_examples(folds)
+        return self._posterior(folds, known), known.gather(1, self._labels[:, None])[:, 0]
+
+    def _across_samples(self) -> Tensor:
+        folds = torch.arange(len(self._labels)) % _FOLDS
+        return self._posterior(folds, self._has_examples(folds))
+
+    def _has_examples(self, folds: Tensor) -> Tensor:
+        counts = self._count(folds, _FOLDS)
+        return (counts.sum(0) - counts >= _FEWEST_EXAMPLES)[folds]
+
+    def _count(self, groups: Tensor, size: int) -> Tensor:
+        """(groups, classes): the samples that teach."""
+        taught = functional.one_hot(self._start, self._classes) * self._teaching[:, None]
+        return torch.zeros(size, self._classes, dtype=torch.int64).index_add_(0, groups, taught)
+
+    def _posterior(self, folds: Tensor, known: Tensor) -> Tensor:
+        sites = torch.arange(len(self._labels)).split(self._sizes)
+        heads = Heads(self._features, folds, self._teaching)
+        labeling = Labeling(self._labels, sites, known, self._sound)
+        return posterior(heads.scores, labeling, self._start, self._earlier)

@@ -1,0 +1,126 @@
+"""A client half that never changes, so that it needs to see each sample only once."""
+
+import hashlib
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from healsplit_flwr.models.feature_store import FeatureStore
+from healsplit_flwr.support.compute import in_parallel, one_thread_each
+from healsplit_flwr.support.progress import tracked
+from healsplit_flwr.types import Samples
+
+_BATCH = 32
+_CHUNK = 256
+
+
+class Frozen(nn.Module):
+    """It has no parameters and an empty state dict, so nothing of it is sent, averaged or checkpointed.
+
+    Its network is loaded when a sample is first missing from the cache.
+    """
+
+    def __init__(self, load: Callable[[], nn.Module], identity: str) -> None:
+        super().__init__()
+        self.digest = hashlib.sha256(identity.encode()).hexdigest()
+        self._load, self._lock = load, threading.Lock()
+        self._loaded: list[nn.Module] = []  # In a list, where torch does not look for it.
+        self._store = FeatureStore(self.digest[:32])
+
+    @classmethod
+    def of(cls, network: nn.Module, example: Tensor) -> "Frozen":
+        """Its answer to `example` names it too, since the same weights may serve other code."""
+        digest = hashlib.sha256(str(network).encode())
+        for name, value in network.state_dict().items():
+            digest.update(name.encode() + value.contiguous().flatten().view(torch.uint8).numpy().tobytes())
+        frozen = cls(lambda: network, digest.hexdigest())
+        with torch.no_grad():
+            answer = frozen.network(example).contiguous().numpy()
+        frozen._store = FeatureStore(hashlib.sha256(digest.digest() + answer.tobytes()).hexdigest()[:32])
+        return frozen
+
+    @property
+    def network(self) -> nn.Module:
+        with self._lock:
+            if not self._loaded:
+                self._loaded.append(self._load().eval().requires_grad_(False))
+        return self._loaded[0]
+
+    def __deepcopy__(self, memo: Any) -> "Frozen":
+        twin = Frozen(self._load, "")
+        twin.digest, twin._lock, twin._loaded, twin._store = (
+            self.digest,
+            self._lock,
+            self._loaded,
+            self._store,
+        )
+        return twin
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.requires_grad:
+            return self.network.to(images.device)(images)
+        return self.features(self._compute(images.cpu(), images.device.type)).to(images.device)
+
+    def features(self, keys: Tensor) -> Tensor:
+        found = self._store.read(keys.tolist())
+        return torch.from_numpy(np.stack([found[key] for key in keys.tolist()]))
+
+    def encode(self, samples: Samples, device: str, *, progress: bool = False) -> "Encoded":
+        """Compute what the cache lacks. Samples with a `fingerprint` that it knows are not even read."""
+        listing = _key(name.encode()) if (name := getattr(samples, "fingerprint", "")) else None
+        if listing is not None and (found := self._store.read([listing])):
+            return Encoded(self, *torch.from_numpy(found[listing]))
+        parts = [torch.empty(2, 0, dtype=torch.int64)]
+        starts = range(0, len(samples), _CHUNK)
+        for start in tracked(starts, f"Encoding {len(samples):,} samples, once", shown=progress):
+            images, labels = samples.batch(torch.arange(start, min(start + _CHUNK, len(samples))))
+            parts.append(torch.stack([self._compute(images, device), labels]))
+        listed = torch.cat(parts, 1)
+        if listing is not None:
+            self._store.write({listing: listed.numpy()})
+        return Encoded(self, *listed)
+
+    def _compute(self, images: Tensor, device: str) -> Tensor:
+        """Make sure that the cache holds these images' features, and return their keys."""
+        keys = [content_key(image) for image in images]
+        known = self._store.known(keys)
+        if missing := {key: row for row, key in enumerate(keys) if key not in known}:
+            network = self.network.to(device)
+
+            @torch.no_grad()
+            def run(rows: Tensor) -> Tensor:
+                with torch.autocast(device, enabled=False):
+                    return network(images[rows].to(device)).cpu()
+
+            with one_thread_each():
+                features = torch.cat(in_parallel(run, torch.tensor([*missing.values()]).split(_BATCH)))
+            self._store.write(dict(zip(missing, features.contiguous().numpy(), strict=True)))
+        return torch.tensor(keys)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Samples as a frozen half gives them, as `types.Samples`."""
+
+    half: Frozen
+    keys: Tensor
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return self.half.features(self.keys[rows]), self.labels[rows]
+
+
+def content_key(values: Tensor) -> int:
+    return _key(repr(tuple(values.shape)).encode() + values.detach().contiguous().numpy().tobytes())
+
+
+def _key(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)

@@ -1,0 +1,1 @@
+"""Pretrained backbones of timm and transformers, by Hugging Face id or from a folder."""

@@ -1,0 +1,106 @@
+"""A pretrained backbone and a new head, as two halves."""
+
+import json
+from collections import OrderedDict
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from healsplit_flwr.config.groups import ModelSettings
+from healsplit_flwr.errors import HealSplitError, unknown_name
+from healsplit_flwr.models.base import FROZEN, PRETRAINED, Pair, run_half
+from healsplit_flwr.models.frozen import Frozen
+from healsplit_flwr.models.hub.cuts import divide, find_cuts
+from healsplit_flwr.models.hub.files import find_folder, read_config, weights_digest
+from healsplit_flwr.models.hub.libraries import Network, Pool, load_network
+from healsplit_flwr.support.seeds import generator, seeded
+from healsplit_flwr.types import Backbone, Task
+
+FEATURES = "features"
+"""The default cut, after the whole backbone."""
+_HIDDEN = 256
+
+
+def with_backbone(task: Task, settings: ModelSettings) -> Task:
+    """Add what other hosts must know of the backbone that `settings` name."""
+    folder = find_folder(settings.model)
+    backbone = Backbone(json.dumps(read_config(folder), sort_keys=True), weights_digest(folder), ())
+    # Even if it is to train, so that the cache answers in place of the network from the second time on.
+    half = frozen_half(settings, replace(task, backbone=backbone))
+    blank = torch.zeros(1, task.channels, task.size, task.size)
+    smashed = run_half(half, blank, f"The model {settings.model}", "images")
+    return replace(task, backbone=replace(backbone, cut_shape=tuple(smashed.shape[1:])))
+
+
+def frozen_half(settings: ModelSettings, task: Task) -> Frozen:
+    assert task.backbone
+    name = f"{task.backbone.digest} {task.backbone.config} {settings.cut or FEATURES}"
+    return Frozen(lambda: _load(settings, task, pretrained=True)[0], name)
+
+
+def build_pretrained(settings: ModelSettings, task: Task, *, pretrained: bool) -> Pair:
+    """Without `pretrained`, the parts that train get random weights, for which no file is needed."""
+    assert task.backbone
+    classes, shape, whole = len(task.classes), task.backbone.cut_shape, settings.cut in ("", FEATURES)
+    client: nn.Module = frozen_half(settings, task)
+    if settings.unfreeze or not whole:
+        with seeded("backbone"):  # The head's weights do not depend on what the library draws.
+            front, later = _load(settings, task, pretrained=pretrained)
+        client = _trainable(front) if settings.unfreeze else client
+    if whole:
+        # Backbones differ a hundredfold in the scale of their features.
+        scale = nn.LayerNorm(shape[0], elementwise_affine=False)
+        head = nn.Sequential(scale, nn.Linear(shape[0], _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, classes))
+        return client, nn.Sequential(OrderedDict(head=head))
+    with torch.no_grad():
+        width = Pool()(later(torch.zeros(1, *shape))).shape[1]
+    head = nn.Sequential(Pool(), nn.LayerNorm(width, elementwise_affine=False), nn.Linear(width, classes))
+    return client, nn.Sequential(OrderedDict(blocks=_trainable(later), head=head))
+
+
+def cut_shapes(settings: ModelSettings, task: Task) -> dict[str, tuple[int, ...]]:
+    """Every cut, from the earliest on, with the shape of a sample there."""
+    assert task.backbone
+    network = load_network(settings.model, json.loads(task.backbone.config), None, task.size)
+    shapes = {name: cut.shape for name, cut in find_cuts(network, _example(task)).items()}
+    network.pooled = True
+    with torch.no_grad():
+        return shapes | {FEATURES: tuple(network(_example(task)).shape[1:])}
+
+
+def _load(settings: ModelSettings, task: Task, *, pretrained: bool) -> tuple[Network, nn.Sequential]:
+    assert task.backbone
+    folder = _verified_folder(settings.model, task.backbone) if pretrained else None
+    network = load_network(settings.model, json.loads(task.backbone.config), folder, task.size)
+    if settings.cut in ("", FEATURES):
+        network.pooled = True
+        return network, nn.Sequential()
+    run_half(network, _example(task), f"The model {settings.model}", "images")
+    cuts = find_cuts(network, _example(task))
+    if settings.cut not in cuts:
+        raise unknown_name(f"cut of {settings.model}", settings.cut, [*cuts, FEATURES])
+    return network, divide(network, cuts[settings.cut])
+
+
+def _verified_folder(model: str, backbone: Backbone) -> Path:
+    folder = find_folder(model)
+    if (found := weights_digest(folder)) != backbone.digest:
+        raise HealSplitError(
+            f"The weights of {model} here ({found[:12]}) are not the run's ({backbone.digest[:12]}). "
+            "Use a copy of the folder backbone/ from the run's folder."
+        )
+    return folder
+
+
+def _trainable(module: nn.Module) -> nn.Module:
+    """BatchNorm keeps its statistics: a site's few, skewed or poisoned batches would only spoil them."""
+    setattr(module, PRETRAINED, True)
+    for layer in module.modules():
+        setattr(layer, FROZEN, getattr(layer, "track_running_stats", False))
+    return module.requires_grad_()
+
+
+def _example(task: Task) -> Tensor:
+    return torch.randn(1, task.channels, task.size, task.size, generator=generator("cuts"))
