@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from healsplit_flwr.errors import HealSplitError
 
-__all__ = ["HealSplitError", "RunResult", "open_run", "run"]
+__all__ = ["HealSplitError", "RunResult", "audit", "open_run", "run"]
 
 if TYPE_CHECKING:
-    from healsplit_flwr.api import RunResult, open_run, run
+    from healsplit_flwr.api import RunResult, audit, open_run, run
 else:
     # Every process of a run imports this package, and few of them need the API.
     def __getattr__(name: str) -> object:

@@ -4,16 +4,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from healsplit_flwr.config.sources import read_toml
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.launch.audit import audit_data
 from healsplit_flwr.launch.result import RunResult
 from healsplit_flwr.launch.run import launch
 from healsplit_flwr.launch.values import plain_settings
+from healsplit_flwr.reporting.findings import read_findings
 from healsplit_flwr.support.environment import environment_kept
 from healsplit_flwr.support.plugins import being_imported, forget_files
 from healsplit_flwr.support.references import lasting_reference
 
-__all__ = ["RunResult", "open_run", "run"]
+__all__ = ["RunResult", "audit", "open_run", "run"]
 
 
 def run(
@@ -35,6 +39,23 @@ def run(
     with environment_kept():
         folder = launch(layers, resume=_path(resume), deployment=_path(deployment), progress=progress)
     return RunResult(folder.path)
+
+
+def audit(
+    data: str | PathLike[str],
+    *,
+    out: str | PathLike[str] | None = None,
+    model: str | PathLike[str] | None = None,
+    image_size: int | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Do what `healsplit audit` does, and return the findings."""
+    name = None if model is None else str(model)
+    with environment_kept():
+        folder, summary = audit_data(
+            Path(data), out=_path(out), model=name, image_size=image_size, progress=progress
+        )
+    return read_findings(folder, summary["files"])
 
 
 def open_run(folder: str | PathLike[str]) -> RunResult:

@@ -103,6 +103,8 @@ class Verdict:
     """Rows that were trained on under another label than the declared one."""
 
 
+SKETCH_WORDS = 5
+"""A sample's sketch is so many int64. Copies agree in most bits, and the last is 1 if it shows nothing."""
 ISSUES = ("corrupt", "outlier", "label", "duplicate")
 """A sample is reported under the first that applies."""
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from healsplit_flwr.cli import bench, deploy, listing, report, run, sweep, trained
+from healsplit_flwr.cli import audit, bench, deploy, listing, report, run, sweep, trained
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.environment import QUIET_FLOWER
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(run.check)
+app.command()(audit.audit)
 app.command()(sweep.sweep)
 app.command()(report.report)
 app.command()(bench.bench)

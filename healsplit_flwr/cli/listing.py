@@ -14,11 +14,11 @@ def list_choices() -> None:
         "Strategies": STRATEGIES,
         "Attacks": {"none": "Every client is honest"}
         | {name: attack.summary for name, attack in ATTACKS.items()},
-        "Models": {name: model.summary for name, model in MODELS.items()}
-        | {"OWNER/NAME": "A pretrained model on Hugging Face, such as facebook/dinov2-small, or its folder"},
+        "Models": {name: model.summary for name, model in MODELS.items()},
         "Data sets": {name: source.summary for name, source in DATASETS.items()},
     }
     for title, entries in sections.items():
         console().print(title, style="bold")
         for name, summary in entries.items():
             console().print(f"  {name:<18} {summary}")
+    console().print("A model may also be a Hugging Face id, such as facebook/dinov2-small, or its folder.")

@@ -20,6 +20,7 @@ _FLAGS = {
     "model": "A model from `healsplit list`, a Hugging Face id, a folder, or file.py:function.",
     "image_size": "The side of an image in pixels; 0 is the model's or the data set's own.",
     "start_from": "An earlier run, whose model this one starts from.",
+    "corrections": "A table of findings with a column accept, or a folder of them.",
     "clients": "The number of simulated clients.",
     "rounds": "The number of rounds.",
     "samples_per_round": "The most that a client draws in a round; 0 is all.",

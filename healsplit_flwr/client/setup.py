@@ -1,8 +1,11 @@
 """From a message and a site's file to a client that is ready to work."""
 
 import copy
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import hmac
+import logging
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,6 +20,7 @@ from healsplit_flwr.attacks.registry import build_attacks, check_frozen
 from healsplit_flwr.client.share import Share, load_share, local_settings
 from healsplit_flwr.config import AttackSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
+from healsplit_flwr.data import Subset
 from healsplit_flwr.data.partitions import round_cap
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
@@ -27,10 +31,13 @@ from healsplit_flwr.support.compute import find_device, place
 from healsplit_flwr.support.seeds import derive_seed, generator
 from healsplit_flwr.transport import messages, stream
 from healsplit_flwr.transport.channel import Endpoint, Tls
+from healsplit_flwr.transport.codec import encode
 from healsplit_flwr.transport.deposit import deposit, parcel_size
 from healsplit_flwr.transport.messages import Order, Role
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Keyed, Samples, Weights
 
+log = logging.getLogger("flwr")
 _built = lru_cache(maxsize=1)(build_halves)  # A Ray worker plays many clients of one run.
 _frozen_half = lru_cache(maxsize=1)(frozen_half)
 
@@ -83,11 +90,28 @@ class Client:
             self.endpoint, client=order.client, token=order.token, timeout=order.timeout, wire_bits=bits
         )
 
+    def numbers(self, rows: Tensor) -> Tensor:
+        """What the main server knows these samples by. A number follows a file's name, and hides it."""
+        if not isinstance(data := self.share.train, Subset):
+            return rows
+        indices = data.indices[rows.numpy()]
+        if not self.site:
+            return torch.from_numpy(indices)
+        digests = (
+            hmac.digest(self._secret, data.dataset.name(i).encode(), "sha256") for i in indices.tolist()
+        )
+        return torch.tensor([int.from_bytes(digest[:8], signed=True) for digest in digests])
+
+    @cached_property
+    def _secret(self) -> bytes:
+        assert self.site
+        return self.site.key.read_bytes() if self.site.key else ascii((uuid.getnode(), self.site)).encode()
+
     def encode(self, samples: Samples) -> Keyed:
         assert self.frozen
         return self.frozen.encode(samples, find_device(self.training.device), progress=not self.simulated)
 
-    def frozen_samples(self) -> tuple[Keyed, dict[int, int]]:
+    def frozen_samples(self, *, drawn: bool = True) -> tuple[Keyed, dict[int, int]]:
         """What it deposits, and the row and label of each sample that an attack changed.
 
         An attack's random draws are the same in every round, as poison that is sent once would be.
@@ -96,16 +120,30 @@ class Client:
         if not (campaign := self.campaign(derive_seed(self.order.settings.seed, self.order.client))):
             return self.encode(self.share.train), {}
         half = place(copy.deepcopy(self.frozen), find_device(self.training.device))
-        return pass_all(half, self.share.train, campaign, self.training.batch_size), campaign.poison()
+        return pass_all(
+            half, self.share.train, campaign, self.training.batch_size, drawn=drawn
+        ), campaign.poison()
 
-    def deposit(self, samples: Keyed, *, draws: int = 0, seed: int = 0, validation: int = 0) -> None:
+    def deposit(
+        self,
+        samples: Keyed,
+        *,
+        draws: int = 0,
+        seed: int = 0,
+        validation: int = 0,
+        sketches: Tensor | None = None,
+    ) -> None:
         settings = self.training
-        parcel = parcel_size(samples.batch(torch.arange(1))[0].nbytes, settings.batch_size)
+        parcel = parcel_size(
+            samples.batch(torch.zeros(2, dtype=torch.int64))[0][0].nbytes, settings.batch_size
+        )
         with self.call() as ask:
             bits = settings.wire_bits
             deposit(
                 ask, samples, parcel=parcel, wire_bits=bits, draws=draws, seed=seed, validation=validation
             )
+            for part in () if sketches is None else sketches.split(parcel):
+                ask(pb.Batch(sketches=encode(part)))
 
     def campaign(self, seed: int) -> Campaign | None:
         order, settings = self.order, self.role.attack
@@ -129,6 +167,20 @@ class Client:
         return Campaign(attacks, context, client=order.client, samples=len(self.share.train))
 
 
+@contextmanager
+def discreet(site: SiteFile | None) -> Iterator[None]:
+    """Flower sends an error to the coordinator, and one about a site's data may name its files."""
+    try:
+        yield
+    except Exception as error:
+        if site is None:
+            raise
+        log.error("%s", error, exc_info=not isinstance(error, HealSplitError))
+        raise HealSplitError(
+            "This site cannot read its data or write its findings. Its own log says why."
+        ) from None
+
+
 def prepare(content: RecordDict, site_file: str | None, own: Samples | None = None) -> Client:
     order, role = messages.read_order(content)
     if bool(site_file) == bool(role):
@@ -148,7 +200,8 @@ def prepare(content: RecordDict, site_file: str | None, own: Samples | None = No
             model = model.only(ModelSettings, model=str(site.model_dir))
         attack = AttackSettings(attack=site.attack, attack_options=site.attack_options)
         role = Role(main_server=site.main_server, shard=site.partition_id, attack=attack)
-    share = load_share(order.task, role, settings) if own is None else Share(own, own, 0, own)
+    with discreet(site):
+        share = load_share(order.task, role, settings) if own is None else Share(own, own, 0, own)
     cap = round_cap(settings.samples_per_round, role.shard, settings)
     training = settings.only(TrainingSettings, samples_per_round=cap)
     weights = messages.to_weights(content.array_records[messages.ARRAYS])

@@ -48,6 +48,7 @@ def local_settings(order: Order, site: SiteFile) -> ClientSettings:
         ClientSettings,
         dataset=site.dataset or order.settings.dataset,
         data_dir=str(site.data_dir or ""),
+        corrections=str(site.corrections or ""),
         classes=order.task.classes,
         image_size=order.task.size,
         channels=order.task.channels,

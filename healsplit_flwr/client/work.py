@@ -71,15 +71,18 @@ def _stream(client: Client, seed: int) -> _Done:
     hooks = campaign or Hooks()
     learner = Learner(client.halves.client, order.settings, seed=seed, proximal_mu=order.proximal_mu)
     data = augmented(client.share.train, client.training, order.task, seed=seed)
+    drawn: list[Tensor] = []
     with client.stream() as exchange:
 
         def timed(smashed: Tensor, labels: Tensor) -> Tensor:
             before = time.perf_counter()
-            gradient = exchange(smashed, labels)
+            gradient = exchange(smashed, labels, client.numbers(drawn.pop()))
             done.waited += time.perf_counter() - before
             return gradient
 
-        done.samples = train_client(learner, data, timed, client.training, seed=seed, hooks=hooks)
+        done.samples = train_client(
+            learner, data, timed, client.training, seed=seed, hooks=hooks, announce=drawn.append
+        )
     done.weights, done.poison = hooks.weights(learner.weights()), campaign.poison() if campaign else {}
     return done
 

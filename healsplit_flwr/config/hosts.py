@@ -97,6 +97,7 @@ class SiteFile(HostFile):
     data_dir: Path | None = None
     model_dir: Path | None = later(None)
     """Where this site keeps a pretrained model, if not under the run's name for it."""
+    corrections: Path | None = later(None)
     partition_id: int = Field(default=0, ge=0)
     num_partitions: int = Field(default=1, ge=1)
     attack: str = "none"

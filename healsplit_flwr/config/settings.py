@@ -39,6 +39,7 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     rounds: int = Field(default=20, ge=1)
     schedule: Literal["constant", "cosine"] = later("constant")
     start_from: str = later("")
+    findings: Literal["share", "withhold", "off"] = later("share")
     tensorboard: bool = later(False)
     participation: float = Field(default=1.0, gt=0, le=1)
     strategy: str = "healsplit"

@@ -77,6 +77,7 @@ def load_settings(*layers: Mapping[str, Any]) -> Settings:
         "root_dir": settings.root_dir,
         "out": settings.out,
         "start_from": settings.start_from,
+        "corrections": settings.corrections,
     }
     return settings.only(
         Settings,

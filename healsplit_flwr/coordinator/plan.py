@@ -12,6 +12,7 @@ from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.attacks import Attack
 from healsplit_flwr.attacks.registry import build_attacks, check_frozen, find_attacks
 from healsplit_flwr.config import ModelSettings, Settings
+from healsplit_flwr.config.settings import OWN_DATA
 from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
 from healsplit_flwr.data import Dataset, Subset, load_dataset, partition
 from healsplit_flwr.data.registry import find_source
@@ -36,6 +37,8 @@ class Cast:
     attackers: tuple[str, ...]
     attacks: list[Attack]
     colluders: Samples
+    holdings: dict[str, np.ndarray]
+    """Each client's training samples."""
 
     def active(self, server_round: int) -> tuple[str, ...]:
         return self.attackers if any(server_round >= attack.start for attack in self.attacks) else ()
@@ -54,6 +57,11 @@ class Plan:
     warnings: list[str]
     source: ModelSettings
     """The model, as this host finds it."""
+
+    @property
+    def knows_poison(self) -> bool:
+        """A benchmark is taken to be clean, and so is a user's data once the user has it attacked."""
+        return self.cast is not None and (self.settings.dataset not in OWN_DATA or bool(self.cast.attacks))
 
     @property
     def headline(self) -> str:
@@ -128,7 +136,9 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     drawn = torch.randperm(len(shards), generator=generator(settings.seed, "attackers"))[:count]
     attackers = tuple(sorted(list(shards)[row] for row in drawn.tolist()))
     held = np.concatenate([np.empty(0), *(dealt.clients[shards[name]] for name in attackers)])
-    cast = Cast(shards, attackers, attacks, dataset.subset(held))
+    cast = Cast(
+        shards, attackers, attacks, dataset.subset(held), {n: dealt.clients[s] for n, s in shards.items()}
+    )
     new_strategy = choose_strategy(settings, clients=len(shards), attackers=cast.active)
     root = _root(settings, task, dataset.subset(dealt.root), warnings)
     return Plan(settings, task, halves, new_strategy, dataset, root, cast, warnings, start.source)

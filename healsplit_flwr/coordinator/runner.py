@@ -3,8 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any, Protocol
 
 from flwr.app import ConfigRecord, Message
@@ -12,6 +13,7 @@ from flwr.serverapp import Grid
 
 from healsplit_flwr.aggregation.layout import find_defect
 from healsplit_flwr.config import FederationSettings
+from healsplit_flwr.coordinator.auditing import audit_run
 from healsplit_flwr.coordinator.measuring import Measured, measure, pool_counts
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.coordinator.publishing import Publisher
@@ -21,6 +23,7 @@ from healsplit_flwr.reporting.checkpoints import Checkpoints
 from healsplit_flwr.reporting.folder import BEST, METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.strategy import Federation
 from healsplit_flwr.strategy.federation import MissedQuorum, Roster
+from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.transport.channel import MainServerError
 from healsplit_flwr.transport.control import Control
 from healsplit_flwr.transport.messages import to_record, to_weights
@@ -65,6 +68,7 @@ class Runner:
         try:
             with closing(Publisher(self._plan, self._folder)) as publisher:
                 self._play_on(publisher)
+            findings = self._audit()
         finally:
             with suppress(MainServerError):  # One that is gone keeps nothing, and an older one no samples.
                 self._federation.control.end_run()
@@ -73,6 +77,8 @@ class Runner:
         summary = scores.summarize(*logs, inspects_samples=self._strategy.mends)
         if not (self._folder.path / BEST).exists():  # An older release played the best round.
             summary.pop("best", None)
+        if findings:
+            summary["findings"] = findings
         self._folder.write_json("summary.json", summary)
         return summary
 
@@ -80,12 +86,24 @@ class Runner:
         if self._state["round"]:
             publisher.publish(self._state, self._federation.load(self._state["weights"]))
         for server_round in range(self._state["round"] + 1, self._settings.rounds + 1):
-            self._state = state = self._attempt(server_round)
+            self._state = state = self._persist(f"Round {server_round}", partial(self._play, server_round))
             self._checkpoints.save(server_round, state)
             for name in (VERDICTS, METRICS):
                 self._folder.append(name, state["logs"][name])
             publisher.publish(state, self._federation.load(state["weights"]))
             log.info("Round %d: accuracy %s", server_round, state["logs"][METRICS][0].get("accuracy"))
+
+    def _audit(self) -> Line | None:
+        if self._settings.findings == "off" or not isinstance(self._strategy, HealSplit):
+            return None
+        weights = self._state["weights"]
+
+        def attempt() -> Line:
+            assert isinstance(self._strategy, HealSplit)
+            deliver = partial(self._deliver, weights=weights)
+            return audit_run(self._plan, self._folder, self._strategy, self._grid, deliver, weights)
+
+        return self._persist("The audit", attempt)
 
     def _recover(self) -> dict[str, Any]:
         """Read the last checkpoint, and bring the logs into line with it."""
@@ -110,19 +128,17 @@ class Runner:
         if "strategy" in self._state:
             self._strategy.load_state_dict(self._state["strategy"])
 
-    def _attempt(self, server_round: int) -> dict[str, Any]:
+    def _persist(self, step: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         for attempt in range(1, ATTEMPTS):
             try:
-                return self._play(server_round)
+                return work()
             except (MissedQuorum, MainServerError) as error:
-                log.warning("Round %d, attempt %d of %d: %s", server_round, attempt, ATTEMPTS, error)
+                log.warning("%s, attempt %d of %d: %s", step, attempt, ATTEMPTS, error)
                 self._restore()
         try:
-            return self._play(server_round)
+            return work()
         except MissedQuorum as error:
-            raise HealSplitError(
-                f"Round {server_round} missed its quorum {ATTEMPTS} times. {error}"
-            ) from error
+            raise HealSplitError(f"{step} missed its quorum {ATTEMPTS} times. {error}") from error
 
     def _play(self, server_round: int) -> dict[str, Any]:
         strategy, weights, started = self._strategy, self._state["weights"], time.perf_counter()

@@ -1,8 +1,8 @@
 """A decoded data set with its training, validation and test samples."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +10,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.decoding import decode
 from healsplit_flwr.data.images import normalize
-from healsplit_flwr.data.registry import read_catalog
-from healsplit_flwr.data.source import Catalog, Packed
-from healsplit_flwr.data.splits import hold_out, number_groups
-from healsplit_flwr.data.tasks import class_ids, describe_task
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.support.cache import cache_root
 from healsplit_flwr.types import Task
 
-_LISTED = 20
+UNKNOWN, NO_CLASS = -1, -2
+"""A true label that is not given, and one that is none of the classes."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +44,12 @@ class Dataset:
     sites: np.ndarray
     """Each sample's site, or "" if it has none."""
     skipped: tuple[Unreadable, ...] = ()
+    names: Sequence[str] = ()
+    true_labels: np.ndarray | None = None
+
+    def name(self, index: int) -> str:
+        """The sample's path as the user wrote it, or else its row. Bytes that are no text are spelled out."""
+        return self.names[index].encode(errors="backslashreplace").decode() if self.names else str(index)
 
     def for_task(self, task: Task) -> "Dataset":
         """The same samples, normalized as the run's model needs them."""
@@ -96,65 +96,3 @@ class Subset:
         rows, none, source = np.arange(len(self)), np.empty(0, np.int64), self.dataset
         pixels, sites = np.array(source.pixels[self.indices]), source.sites[self.indices]
         return Dataset(source.task, pixels, self.labels, rows, none, none, sites).subset(rows)
-
-
-def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:
-    """Load and split a data set. Repeated calls in a process do not look at the files again."""
-    data_dir = str(Path(settings.data_dir).expanduser().absolute()) if settings.data_dir else ""
-    slot = _slot(settings.only(DataSettings, data_dir=data_dir), cache_root())
-    if not slot:
-        dataset = assemble(read_catalog(settings, progress), settings, progress)
-        _require_readable(dataset, settings.skip_unreadable)
-        slot.append(dataset)
-    return slot[0]
-
-
-@lru_cache(maxsize=4)
-def _slot(settings: DataSettings, cache: Path) -> list[Dataset]:
-    """A place for the loaded data set. Caching the loader itself would make `progress` part of the key."""
-    return []
-
-
-def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Dataset:
-    """Decode and split a catalog's samples, leaving out the unreadable ones."""
-    task = describe_task(settings, catalog)
-    labels = class_ids(catalog, task)
-    pixels, causes = decode(catalog, task, progress)
-    count = len(labels)
-    readable = np.delete(np.arange(count), list(causes))
-    labels, groups = labels[readable], number_groups(catalog.groups, count)[readable]
-    splits = np.array(catalog.splits or ["train"] * count)[readable]
-    sites = np.array(catalog.sites or [""] * count)[readable]
-
-    train, validation, test = (np.flatnonzero(splits == name) for name in ("train", "validation", "test"))
-    if "test" not in catalog.splits:
-        # Without the seed, so that what one run is tuned on is never what another is tested on.
-        train, test = hold_out(train, labels, groups, settings.test_ratio, "test")
-    if not len(validation):
-        ratio = settings.validation_ratio
-        train, validation = hold_out(train, labels, groups, ratio, settings.seed, "validation")
-    return Dataset(task, pixels, labels, train, validation, test, sites, _locate(catalog, causes))
-
-
-def _locate(catalog: Catalog, causes: dict[int, str]) -> tuple[Unreadable, ...]:
-    if isinstance(catalog.images, Packed):
-        return ()
-    return tuple(
-        Unreadable(catalog.images[index], catalog.lines[index] if catalog.lines else None, cause)
-        for index, cause in causes.items()
-    )
-
-
-def _require_readable(dataset: Dataset, skip: bool) -> None:
-    bad, good = len(dataset.skipped), len(dataset.labels)
-    if good and (skip or not bad):
-        return
-    listing = [f"  {problem}" for problem in dataset.skipped[:_LISTED]]
-    if bad > _LISTED:
-        listing.append(f"  and {bad - _LISTED:,} more, which `healsplit check` lists")
-    advice = (
-        "Repair or remove them, or set skip-unreadable to leave them out."
-        if good
-        else "Check data-dir and the paths: skip-unreadable would leave nothing."
-    )
-    raise HealSplitError("\n".join([f"{bad:,} of {bad + good:,} images cannot be read:", *listing, advice]))

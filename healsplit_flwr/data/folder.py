@@ -38,6 +38,7 @@ def read_class_folders(root: Path, *, by_site: bool = False) -> Catalog:
         labels,
         [split or "train" for split in splits] if any(splits) else (),
         sites=sites if by_site else (),
+        names=[path.relative_to(root).as_posix() for path in images],
         declared_classes=sorted(classes),
         warnings=warnings,
     )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.dataset import Dataset, Unreadable, assemble
+from healsplit_flwr.data.dataset import Dataset, Unreadable
+from healsplit_flwr.data.loading import assemble
 from healsplit_flwr.data.registry import read_catalog
 from healsplit_flwr.data.source import first_few
 

@@ -1,4 +1,4 @@
-"""A user's images listed in a CSV file: path and label, and optionally group, site and split."""
+"""A user's images listed in a CSV file: path and label, and optionally group, site, split and true_label."""
 
 import os
 import unicodedata
@@ -16,7 +16,7 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
     table = data_path(settings, _EXPECTED)
     if table.is_dir():
         raise HealSplitError(f"{table} is a folder. Set data-dir to {_EXPECTED}, or dataset to folder.")
-    rows = read_table(table, ("path", "label"), ("group", "site", "split"))
+    rows = read_table(table, ("path", "label"), ("group", "site", "split", "true_label"))
     images = [_locate(table.parent, row.cells["path"]) for row in rows]
     first: dict[str, int] = {}
     for image, row in zip(images, rows, strict=True):
@@ -30,6 +30,8 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
         splits=_splits(table, rows, groups),
         groups=groups,
         sites=names_in(table, rows, "site"),
+        names=[row.cells["path"] for row in rows],
+        true_labels=[unicodedata.normalize("NFC", row.cells["true_label"]) for row in rows],
         lines=[row.line for row in rows],
     )
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.dataset import Subset, load_dataset
+from healsplit_flwr.data.dataset import Subset
+from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.types import Task
 

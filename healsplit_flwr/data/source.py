@@ -41,6 +41,10 @@ class Catalog:
     sites: Sequence[str] = ()
     lines: Sequence[int] = ()
     """Where each sample stands in the table that lists it."""
+    names: Sequence[str] = ()
+    """What the user calls each sample. Without them, it goes by its row."""
+    true_labels: Sequence[str] = ()
+    """For scoring the findings, and nothing else. Blank where unknown."""
     declared_classes: Sequence[str] = ()
     """Classes that exist even if no sample has them."""
     warnings: Sequence[str] = ()

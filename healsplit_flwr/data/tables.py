@@ -22,12 +22,20 @@ class Row:
     """The requested columns, stripped. An optional column that the table lacks is blank."""
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+class NoHeader(HealSplitError):
+    """No line names the required columns."""
+
+
+def read_table(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    may_be_blank: Sequence[str] = (),
+    may_be_empty: bool = False,
+) -> list[Row]:
     """Read the rows below the first line that names the `required` columns. Every value stays text."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise HealSplitError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    text = _text(path)
     separator, header_line, header = _find_header(path, text, required)
     wanted = [*required, *optional]
     if twice := [name for name in wanted if header.count(name) > 1]:
@@ -43,7 +51,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
             raise row_error(path, line, problem)
         named = dict(zip(header, cells, strict=False))
         values = {name: named.get(name, "") for name in wanted}
-        if blank := [name for name in required if not values[name]]:
+        if blank := [name for name in required if not values[name] and name not in may_be_blank]:
             raise row_error(path, line, f"the column {blank[0]!r} is empty. Fill it in or remove the row")
         if any("\n" in value for value in values.values()):
             raise row_error(path, line, "a value runs over several lines. Check the quotation marks")
@@ -52,9 +60,13 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
             if _CONTROL.search(value):
                 raise row_error(path, line, f"the {name} {value!r} holds a control character. Remove it")
         rows.append(Row(line, values))
-    if not rows:
+    if not rows and not may_be_empty:
         raise HealSplitError(f"{path} has a header but no rows. Add one row for each image.")
     return rows
+
+
+def header_of(path: Path, required: Sequence[str]) -> list[str]:
+    return _find_header(path, _text(path), required)[2]
 
 
 def names_in(path: Path, rows: Sequence[Row], column: str) -> list[str]:
@@ -72,6 +84,13 @@ def row_error(path: Path, line: int, problem: str) -> HealSplitError:
     return HealSplitError(f"{path}, line {line}: {problem}.")
 
 
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise HealSplitError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+
+
 def _column_name(cell: str) -> str:
     return "_".join(cell.lower().replace("-", " ").split())
 
@@ -87,7 +106,7 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, i
                 return separator, number, header
     first = next((line for line in lines if line.strip()), "")
     found = f"It begins with {first[:100]!r}" if first else "It is empty"
-    raise HealSplitError(
+    raise NoHeader(
         f"{path} has no header with the columns {', '.join(required)}. {found}. "
         "Name the columns in the first row, separated by commas, semicolons or tabs."
     )

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 from healsplit_flwr.defense.detection.detector import Detection
 from healsplit_flwr.defense.intake import Intake
 from healsplit_flwr.defense.verdicts import Case
@@ -28,6 +30,11 @@ class Healing:
     """If the clients split into groups that label alike samples differently: those, largest first."""
     cases: dict[str, Case] = field(default_factory=dict)
     intakes: dict[str, Intake] = field(default_factory=dict)
+    teachers: set[str] = field(default_factory=set)
+    """The witnesses that are no suspects."""
+    root: Record | None = None
+    votes: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    """Some rows of each record, and their support for every class."""
 
     @property
     def deadlocked(self) -> bool:

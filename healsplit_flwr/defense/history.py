@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from healsplit_flwr.defense.audit.audits import Audits
 from healsplit_flwr.defense.detection.corruption import Screen
 from healsplit_flwr.defense.healers.relabel import LabelErrors
 
@@ -21,6 +22,7 @@ class History:
         """The clients that sent corrupt samples in their latest round."""
         self.clashes: dict[str, set[str]] = {}
         """For a client, those that label its kinds of sample differently."""
+        self.audits = Audits()
         self._plugins = {role: plugin for role, plugin in (plugins or {}).items() if plugin}
 
     def state_dict(self) -> dict[str, Any]:
@@ -32,6 +34,7 @@ class History:
             "screen": asdict(self.screen) if self.screen else None,
             "screened": sorted(self.screened),
             "clashes": {name: sorted(others) for name, others in self.clashes.items()},
+            "audits": self.audits.state_dict(),
             "plugins": {role: plugin.state_dict() for role, plugin in self._plugins.items()},
         }
 
@@ -43,5 +46,6 @@ class History:
         self.screen = Screen(**state["screen"]) if state["screen"] else None
         self.screened = set(state["screened"])
         self.clashes = {name: set(others) for name, others in state["clashes"].items()}
+        self.audits = Audits.from_state(state["audits"]) if "audits" in state else Audits()
         for role, plugin in self._plugins.items():
             plugin.load_state_dict(state["plugins"][role])

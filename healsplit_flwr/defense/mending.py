@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 import torch
 from torch import Tensor, nn
 
+from healsplit_flwr.defense.audit.advice import Advice
 from healsplit_flwr.defense.detection.corruption import Screen, loud
 from healsplit_flwr.defense.healers.relabel import corrected_targets
 
@@ -42,16 +43,21 @@ class Mender:
     screen: Screen | None = None
     screened: bool = False
     """Whether the client sent corrupt samples last time. Otherwise only loud ones are doubted."""
+    advice: Advice | None = None
+    classes: int = 0
 
     @torch.no_grad()
-    def __call__(self, smashed: Tensor, labels: Tensor) -> tuple[Mending, Tensor]:
+    def __call__(self, smashed: Tensor, labels: Tensor, keys: Tensor | None = None) -> tuple[Mending, Tensor]:
         """Also return the targets to train on: the labels, or their shares (samples, classes)."""
         corrupt = loud(smashed)
         if self.screen and (self.screened or corrupt.any()):
             corrupt = self.screen.corrupt(smashed) & (corrupt | self.screened)
-        if self.table is None:
+        if self.advice and keys is not None:
+            targets = self.advice.targets(keys, labels, self.classes)
+        elif self.table is not None:
+            logits = self.server_half(smashed.clone()).reshape(len(labels), -1)
+            targets = corrected_targets(logits, self.table, labels)
+        else:
             return replace(Mending.none(labels), kept=~corrupt), labels
-        logits = self.server_half(smashed.clone()).reshape(len(labels), -1)
-        targets = corrected_targets(logits, self.table, labels)
         doubted = targets.sum(1) < 0.5
         return Mending(~corrupt, torch.where(corrupt | doubted, labels, targets.argmax(1)), doubted), targets

@@ -50,12 +50,16 @@ class Defense:
         built_in: Supplier = Resampler() if self.settings.healer == "resample" else self.substituter
         self._supplier = PluginSupplier(healer, classes) if healer else built_in
 
-    def mender(self, name: str, server_half: nn.Module) -> Mender | None:
-        """What to pass each of a client's batches through before its replica sees it."""
+    def mender(self, name: str, server_half: nn.Module, *, held: bool = False) -> Mender | None:
+        """What to pass each of a client's batches through before its replica sees it.
+
+        A server half soon knows `held` samples by heart, so their labels follow the audit and not the model.
+        """
         history = self.history
-        mender = Mender(
-            server_half, history.label_errors.tables.get(name), history.screen, name in history.screened
+        table, advice = (
+            (None, history.audits.advice.get(name)) if held else (history.label_errors.tables.get(name), None)
         )
+        mender = Mender(server_half, table, history.screen, name in history.screened, advice, self._classes)
         return mender if self._full else None
 
     def heal(
@@ -165,7 +169,7 @@ class Defense:
             suspects = {}
         else:
             peers = standard_setters(trust, intakes)
-            suspects = judge(surveyed.probes, self._classes, history, settings, peers=peers)
+            suspects = judge(surveyed.probes, self._classes, history.excess, settings, peers=peers)
         for name, suspicion in [*trust.suspects.items(), *outsized(records, settings.extreme_norm).items()]:
             suspects[name] = suspicion.besides(suspects.get(name))
         findings = {
@@ -181,8 +185,12 @@ class Defense:
             for name, intake in intakes.items()
         }
 
+        trusted = [name for name in trust.witnesses if name not in suspects]
+        healing.teachers, healing.root = set(trusted), trust.root
+        healing.votes = {
+            n: (p.rows, p.scores.votes) for n, p in surveyed.probes.items() if p.scores.votes is not None
+        }
         if self._full:
-            trusted = [name for name in trust.witnesses if name not in suspects]
             # A camp that testified against the others must not teach them label errors.
             again = healing.camps and 1 < len(trusted) < len(trust.witnesses)
             voted = self._survey(intakes, Trust(trusted), server_half, seed) if again else surveyed

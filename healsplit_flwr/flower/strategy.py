@@ -38,7 +38,9 @@ from healsplit_flwr.transport.channel import MainServerError
 from healsplit_flwr.types import Task, Verdict, Weights
 
 log = logging.getLogger("flwr")
-_SETTINGS = [*TrainingSettings.model_fields, *ModelSettings.model_fields]
+_SETTINGS = [
+    key for key in (*TrainingSettings.model_fields, *ModelSettings.model_fields) if "augment" not in key
+]
 _SETTINGS += ["seed", "schedule", "participation", "quorum", "limits"]
 """The others concern data, attacks and run folders, which are the user's own here."""
 
@@ -76,10 +78,6 @@ class HealSplitStrategy(Strategy):
             self._task = with_backbone(self._task, self._settings)
         seed = derive_seed(self._settings.seed, "initial weights")
         self._halves = build_halves(self._settings, self._task, seed)
-        if self._settings.augment:
-            raise HealSplitError(
-                "Your app's own data set does its augmentation, so augment is not used here."
-            )
         self._initial = nn.Sequential(OrderedDict(client=self._halves.client, server=self._halves.server))
         self._fewest = min_available_nodes
         self._running: SplitStrategy | None = None

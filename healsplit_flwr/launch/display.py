@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import (
@@ -14,7 +15,8 @@ from rich.progress import (
 )
 
 from healsplit_flwr.reporting.camps import describe_camps
-from healsplit_flwr.reporting.folder import VERDICTS, RunFolder
+from healsplit_flwr.reporting.findings import FINDINGS, describe_scores
+from healsplit_flwr.reporting.folder import VERDICTS, Line, RunFolder
 
 _MOST_NAMED = 12
 _MUCH_UNJUDGED = 0.05
@@ -89,12 +91,17 @@ def show_summary(folder: RunFolder) -> None:
         )
     if "attack_success_rate" in summary:
         say(f"Backdoor     succeeds on {percent(summary['attack_success_rate'])} of triggered images")
-    if clients["attackers"] is not None:
-        caught, suspected = percent(clients["attackers_caught"]), percent(clients["honest_suspected"])
-        say(
-            f"Attackers    {len(clients['attackers'])}, caught in {caught} of their rounds; "
-            f"honest clients suspected in {suspected}"
-        )
+    if clients["attackers"] is None:
+        say("Truth        unknown: nothing here says which sites or samples are really bad")
+    else:
+        rates = {
+            "caught in {} of their rounds": "attackers_caught",
+            "honest clients suspected in {}": "honest_suspected",
+        }
+        known = [
+            text.format(percent(clients[key])) for text, key in rates.items() if clients[key] is not None
+        ]
+        say(f"Attackers    {len(clients['attackers'])}, {'; '.join(known)}")
     reasons = {line["client"]: line["reason"] for line in folder.lines(VERDICTS) if line["outcome"] != "kept"}
     ranked = sorted(clients["rounds_suspected"].items(), key=lambda item: -item[1])
     for name, rounds in ranked[:_MOST_NAMED]:
@@ -114,7 +121,7 @@ def show_summary(folder: RunFolder) -> None:
                 **substitutes
             )
         )
-    if any((repairs := summary.get("repairs", {})).values()):
+    if any((repairs := summary.get("repairs", {})).values()) and "findings" not in summary:
         say(
             f"Repairs      {percent(repairs['labels_changed'])} of the labels corrected, "
             f"{percent(repairs['samples_left_out'])} of the samples left out as corrupt or doubtful"
@@ -127,6 +134,34 @@ def show_summary(folder: RunFolder) -> None:
         warn([f"{unjudged:.0%} of the samples were not judged: too few other clients hold their labels."])
     if folder.settings().defense.observe_only:
         say("Observe-only: these verdicts changed nothing.")
+    if findings := summary.get("findings"):
+        show_findings(folder.path, findings)
     say(f"Results      {folder.path}")
     if (page := folder.path / "report" / "report.html").exists():
         say(f"Report       {page}")
+
+
+def show_findings(folder: Path, findings: Line) -> None:
+    say, sites = console().print, findings["sites"]
+    total = sum(counts["samples"] for counts in sites.values())
+    found = sum(round(counts["share"] * counts["samples"]) for counts in sites.values())
+    say(f"Findings     {found:,} of {total:,} samples look wrong. {describe_scores(findings['scores'])}")
+    ranked = sorted(sites.items(), key=lambda item: -item[1]["share"])
+    for name, counts in ranked[:_MOST_NAMED]:
+        kinds = ", ".join(
+            f"{n:,} {key}" for key, n in counts.items() if n and key not in ("samples", "share")
+        )
+        say(f"  {name}: {counts['share']:.1%} of {counts['samples']:,}" + (f" ({kinds})" if kinds else ""))
+    if len(ranked) > _MOST_NAMED:
+        say(f"  and {len(ranked) - _MOST_NAMED} cleaner sites")
+    if findings["files"]:
+        say(f"  A table and a page for each are in {folder / FINDINGS}")
+    elif sites:
+        say(
+            "  They were withheld."
+            if findings["withheld"]
+            else "  Each site has its own, in findings/ beside site.toml."
+        )
+    warn(
+        f"{name} got no findings: {cause}" for name, cause in list(findings["missing"].items())[:_MOST_NAMED]
+    )

@@ -10,6 +10,7 @@ import pandas as pd
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch.display import percent
 from healsplit_flwr.reporting.breakdown import class_table, confusion_table, site_table
+from healsplit_flwr.reporting.findings import read_findings
 from healsplit_flwr.reporting.folder import METRICS, MODEL, VERDICTS, RunFolder, best_file
 
 if TYPE_CHECKING:
@@ -55,7 +56,14 @@ class RunResult:
         table["reason"] = reasons.reindex(table.index, fill_value="")
         if "attacker" in audit:
             table["attacker"] = audit["attacker"].groupby("client").any()
+        if found := self.summary.get("findings"):
+            table["dirty"] = pd.Series({name: counts["share"] for name, counts in found["sites"].items()})
         return table.join(scores) if len(scores := site_table(self._run)) else table
+
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        """All sites' findings, worst first. Empty for a deployment, whose sites keep theirs."""
+        return read_findings(self.folder, self.summary.get("findings", {}).get("files", {}))
 
     @cached_property
     def classes(self) -> pd.DataFrame:

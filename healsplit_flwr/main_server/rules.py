@@ -17,7 +17,8 @@ class BatchRules:
         self.max_samples = limits.most_samples(self.sample_bytes)
         self.parcel = parcel_size(self.sample_bytes, batch_size)
 
-    def read(self, batch: pb.Batch, most: int) -> tuple[Tensor, Tensor]:
+    def read(self, batch: pb.Batch, most: int = 0) -> tuple[Tensor, Tensor]:
+        most = most or self.batch_size
         rows = batch.smashed.shape[0] if batch.smashed.shape else 0
         if not 1 <= rows <= most or tuple(batch.smashed.shape[1:]) != self.cut_shape:
             raise MalformedTensor(f"smashed data must be 1 to {most} rows of shape {self.cut_shape}")
@@ -36,6 +37,8 @@ class BatchRules:
 
 
 def integers(message: pb.Tensor, rows: int, name: str) -> Tensor:
-    if tuple(message.shape) != (rows,) or message.type != pb.Tensor.INT64:
-        raise MalformedTensor(f"there must be one {name} for each row of smashed data, as int64")
+    if tuple(message.shape) != (rows,):
+        raise MalformedTensor(f"there must be one {name} for each row of smashed data")
+    if message.type != pb.Tensor.INT64:
+        raise MalformedTensor(f"smashed data must be float32 or bfloat16, and {name}s int64")
     return decode(message)

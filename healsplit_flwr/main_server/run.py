@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -11,9 +11,12 @@ from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.aggregation.layout import Layout
 from healsplit_flwr.config import Limits, MainServerSettings, TrainingSettings
 from healsplit_flwr.defense import Defense
+from healsplit_flwr.defense.audit.audits import Setting
+from healsplit_flwr.defense.healing import Healing, timing
 from healsplit_flwr.defense.replicas import Replicas
 from healsplit_flwr.defense.snapshot import snapshot
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.main_server.audit_seats import AuditSeat, FindingsSeat
 from healsplit_flwr.main_server.delivery import Delivery
 from healsplit_flwr.main_server.rules import BatchRules
 from healsplit_flwr.main_server.seat import EvaluationSeat, Seat, TrainingSeat
@@ -24,8 +27,11 @@ from healsplit_flwr.split.refit import Share, refit
 from healsplit_flwr.support.compute import find_device, place
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import channel
+from healsplit_flwr.transport.findings import to_message
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import Holding, Record, Task
+from healsplit_flwr.types import ISSUES, Holding, Record, Task
+
+S = TypeVar("S", bound=Seat)
 
 
 class Run:
@@ -40,11 +46,12 @@ class Run:
         limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
         self._defense = Defense(len(task.classes), settings.defense, seed=self._seed)
         self._round = pb.RoundSpec()
-        self._finished: dict[str, TrainingSeat] = {}
+        self._finished: dict[str, Seat] = {}
         self._spill = Spill()
         self._holdings: dict[str, Holding] = {}
         self._held_out: dict[str, Holding] = {}
         """What the clients of a frozen half deposited, to train on and to be scored on."""
+        self._findings: dict[str, pb.Findings] = {}
         self._root: list[Record] | None = None
         self._snapshot: Callable[[], dict[str, Any]] = dict
         self.seats: dict[str, Seat] = {}
@@ -54,17 +61,15 @@ class Run:
         self._spill.close()
         self._round, self._finished, self._spill, self._snapshot = spec, {}, Spill(), dict
         self._root = None
+        if not (spec.deposit or spec.evaluate):  # Only a frozen half's samples stay what they were.
+            self._holdings = {}
         self.seats = {name: self._new_seat(name, spec) for name in spec.clients}
         return {name: seat.token for name, seat in self.seats.items()}
 
     def close_round(self) -> dict[str, pb.Tally]:
         seats, self.seats = self.seats, {}
         tallies = {name: copy.deepcopy(seat.tally) for name, seat in seats.items()}
-        self._finished = {
-            name: seat
-            for name, seat in seats.items()
-            if isinstance(seat, TrainingSeat) and not tallies[name].failure
-        }
+        self._finished = {name: seat for name, seat in seats.items() if not tallies[name].failure}
         return tallies
 
     def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
@@ -72,7 +77,7 @@ class Run:
             raise HealSplitError("this round was not recorded, so it cannot be healed")
         if (self._root is None) == (self._settings.defense.trust == "root"):
             raise HealSplitError('a round is healed with a root if, and only if, defense.trust is "root"')
-        seats = {name: self._finished_seat(name) for name in clients}
+        seats = {name: self._finished_seat(name, TrainingSeat) for name in clients}
         records = {name: seat.record for name, seat in seats.items()}
         replicas = Replicas(
             {name: seat.weights for name, seat in seats.items()},
@@ -85,6 +90,7 @@ class Run:
         healed = self._defense.heal(
             records, self._server_half, substitute=substitute, root=self._root, mendings=mendings
         )
+        self._remember(healed, seats)
         weights = self._defense.aggregate(healed, records, replicas, self._server_half)
         self._server_half.load_state_dict(weights)
         verdicts = {
@@ -114,7 +120,7 @@ class Run:
     def average(self, clients: Sequence[str], *, refitting: bool = False) -> None:
         if refitting and not self._round.record:
             raise HealSplitError("this round was not recorded, so there is nothing to refit on")
-        seats = [self._finished_seat(name) for name in sorted(clients)]
+        seats = [self._finished_seat(name, TrainingSeat) for name in sorted(clients)]
         mean = Layout.of(self._server_half).mean([s.weights for s in seats], [s.tally.samples for s in seats])
         weights = self._server_half.state_dict() | mean
         if refitting:
@@ -125,11 +131,27 @@ class Run:
             weights = refit(self._server_half, weights, shares, self._training, seed=seed)
         self._server_half.load_state_dict(weights)
 
+    def audit(self, clients: Sequence[str]) -> pb.AuditReport:
+        sketches = {name: self._finished_seat(name, AuditSeat).sketches for name in clients}
+        if not (holdings := {name: self._holdings[name] for name in clients}):
+            return pb.AuditReport()
+        audits = self._defense.history.audits
+        found = audits.findings(holdings, sketches, self._audit_setting, frozen=self._round.deposit)
+        self._findings = {name: to_message(found[name], holdings[name].record.labels) for name in found}
+        return pb.AuditReport(
+            sites={
+                name: pb.AuditReport.Counts(
+                    samples=len(sketches[name]), issues=own.issues.bincount(minlength=len(ISSUES)).tolist()
+                )
+                for name, own in found.items()
+            }
+        )
+
     def get(self, name: str) -> Any:
         if name == channel.SNAPSHOT:
             return self._snapshot()
         if name.startswith(channel.REPLICA):
-            return self._finished_seat(name.removeprefix(channel.REPLICA)).weights
+            return self._finished_seat(name.removeprefix(channel.REPLICA), TrainingSeat).weights
         return self._part(name).state_dict()
 
     def put(self, name: str, state: Any) -> None:
@@ -138,7 +160,23 @@ class Run:
         else:
             self._part(name).load_state_dict(state)
 
+    def _remember(self, healed: Healing, seats: dict[str, TrainingSeat]) -> None:
+        history, held = self._defense.history, self._round.deposit
+        keys = {name: given for name, seat in seats.items() if not held and (given := seat.keys) is not None}
+        history.audits.note(healed, keys, self._rules.classes)
+        if held and healed.detection and self._settings.defense.variant == "full":
+            with timing(healed, "audit"):
+                history.audits.advise(healed, self._holdings, self._audit_setting, rounds=history.rounds)
+
+    @property
+    def _audit_setting(self) -> Setting:
+        return Setting(self._server_half, self._rules.classes, self._defense.history.label_errors, self._seed)
+
     def _new_seat(self, name: str, spec: pb.RoundSpec) -> Seat:
+        if spec.findings:
+            return FindingsSeat(self._rules, self._findings.get(name, pb.Findings()))
+        if spec.audit:
+            return AuditSeat(self._rules, Delivery(self._rules, self._holdings, name))
         if spec.evaluate:
             held_out = Delivery(self._rules, self._held_out, name) if spec.deposit else None
             return EvaluationSeat(self._rules, self._server_half, held_out)
@@ -150,7 +188,7 @@ class Run:
             partial(self._replica_maker(), name),
             self._spill,
             record=spec.record,
-            mender=self._defense.mender(name, self._server_half) if mends else None,
+            mender=self._defense.mender(name, self._server_half, held=spec.deposit) if mends else None,
             observe_only=self._settings.defense.observe_only,
             delivery=delivery if spec.deposit else None,
         )
@@ -170,10 +208,10 @@ class Run:
             raise HealSplitError(f"there is no state named {name!r}")
         return parts[name]
 
-    def _finished_seat(self, name: str) -> TrainingSeat:
-        if name not in self._finished:
+    def _finished_seat(self, name: str, kind: type[S]) -> S:
+        if not isinstance(seat := self._finished.get(name), kind):
             raise HealSplitError(f"{name!r} did not finish the last closed round")
-        return self._finished[name]
+        return seat
 
     def _replica_maker(self) -> Callable[[str], Replica]:
         """It must not refer to the run. Seats hold it, and that cycle would keep an ended run in memory."""

@@ -42,10 +42,10 @@ class Seat:
     def answer(self, batch: pb.Batch) -> pb.Gradient:
         with self._working():
             try:
-                answer = self._delivery.answer(batch) if self._delivery else self._step(batch)
+                answer = self._reply(batch)
             except MalformedTensor as error:
                 raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
-            tensors = batch.smashed, batch.labels, batch.keys, answer.gradient
+            tensors = batch.smashed, batch.labels, batch.keys, batch.sketches, answer.gradient
             self.tally.bytes += sum(len(tensor.data) for tensor in tensors) + batch.offer.ByteSize()
             return answer
 
@@ -73,8 +73,10 @@ class Seat:
             yield
             self.tally.seconds += time.perf_counter() - started
 
-    def _step(self, batch: pb.Batch) -> pb.Gradient:
-        smashed, labels = self._rules.read(batch, self._rules.batch_size)
+    def _reply(self, batch: pb.Batch) -> pb.Gradient:
+        if self._delivery:
+            return self._delivery.answer(batch)
+        smashed, labels = self._rules.read(batch)
         keys = integers(batch.keys, len(labels), "key") if batch.HasField("keys") else None
         if self.tally.samples + len(labels) > self._rules.max_samples:
             reason = f"a client may send at most {self._rules.max_samples} samples in a round"
@@ -119,8 +121,15 @@ class TrainingSeat(Seat):
         self._new_replica, self._spill, self._keeps_record = new_replica, spill, record
         self._mender, self._observe_only = mender, observe_only
         self._mendings: list[Mending] = []
+        self._keys: list[Tensor | None] = []
         self._replica: Replica | None = None
         self._recorder: Recorder | None = None
+
+    @property
+    def keys(self) -> Tensor | None:
+        """Of the record's rows, if the client gave them all."""
+        given = [keys for keys in self._keys if keys is not None]
+        return torch.cat(given) if len(given) == len(self._keys) else None
 
     def release(self) -> None:
         super().release()
@@ -140,8 +149,11 @@ class TrainingSeat(Seat):
             self._recorder = Recorder(self._rules.cut_shape) if self._keeps_record else None
         if self._recorder:
             self._recorder.append(smashed, labels)
-        mending, targets = self._mender(smashed, labels) if self._mender else (Mending.none(labels), labels)
+        mending, targets = (
+            self._mender(smashed, labels, keys) if self._mender else (Mending.none(labels), labels)
+        )
         self._mendings.append(mending)
+        self._keys.append(keys)
         if self._observe_only:
             return self._replica.train_on(smashed, labels)
         if mending.kept.all():

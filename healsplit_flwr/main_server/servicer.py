@@ -113,6 +113,9 @@ class Servicer(MainServerServicer):
         )
         return pb.Empty()
 
+    async def Audit(self, request: pb.AuditRequest, context: Context) -> pb.AuditReport:
+        return await self._control(context, lambda: self._started().audit(request.clients))
+
     def _admit(self, context: Context) -> tuple[str, Seat]:
         metadata = tuple(context.invocation_metadata() or ())
         name = dict(metadata).get(CLIENT_KEY, b"").decode(errors="replace")

@@ -21,7 +21,7 @@ from healsplit_flwr.support.atomic import write_atomically
 from healsplit_flwr.support.locks import holding
 
 FORMAT = 2
-BEFORE_VARIANTS = {"defense.variant": "paper"}
+BEFORE_VARIANTS = {"defense.variant": "paper", "findings": "off"}
 """What format 1 of a run or a sweep means without saying so."""
 METRICS, VERDICTS, SNAPSHOT = "metrics.jsonl", "verdicts.jsonl", "snapshot.json"
 MODEL, BEST, SCORES = "model.safetensors", "best.safetensors", "scores.json"

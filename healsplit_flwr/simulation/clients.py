@@ -67,8 +67,9 @@ class Simulation:
     def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]:
         settings, cast = self._plan.settings, self._cast
         read = [messages.read_order(message.content)[0] for message in orders]
-        training = orders[0].metadata.message_type == MessageType.TRAIN
-        attackers = cast.active(read[0].round) if training else ()
+        kind = orders[0].metadata.message_type
+        training = kind == MessageType.TRAIN
+        attackers = cast.active(read[0].round) if training or kind == messages.AUDIT else ()
         for message, order in zip(orders, read, strict=True):
             role = messages.Role(main_server=self._main_server, shard=cast.shards[order.client])
             if order.client in attackers:
@@ -89,7 +90,8 @@ class Simulation:
                 )
         if training:
             answered = {senders[r.metadata.reply_to_message_id]: r for r in replies if r.has_content()}
-            self.truth = {name: _take_truth(answered.get(name)) for name in attackers}
+            truth = {name: _take_truth(answered.get(name)) for name in attackers}
+            self.truth = truth if self._plan.knows_poison else None
             self.effort = _take_effort(answered.values())
             self._collude(answered, read[0].round, weights)
         return replies

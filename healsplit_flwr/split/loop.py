@@ -31,13 +31,18 @@ def train_client(
     *,
     seed: int,
     hooks: Hooks,
+    announce: Callable[[Tensor], None] = lambda _: None,
 ) -> int:
-    """Train a client half for one round and return the number of samples sent."""
+    """Train a client half for one round and return the number of samples sent.
+
+    `announce` is told the rows of each batch before it is sent.
+    """
     sent = 0
     for epoch in draw_epochs(len(data), settings.samples_per_round or len(data), settings.local_epochs, seed):
         for rows in hooks.draw(epoch).split(settings.batch_size):
             images, labels = hooks.inputs(*data.batch(rows), rows)
             smashed, labels = hooks.smashed(learner.forward(images), labels)
+            announce(rows)
             gradient = exchange(smashed.detach(), labels)
             if smashed.requires_grad:
                 smashed.backward(gradient)

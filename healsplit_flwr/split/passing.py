@@ -27,9 +27,10 @@ class Passed:
         return self.record.smashed[rows], self.labels[rows]
 
 
-def pass_all(half: nn.Module, data: Samples, hooks: Hooks, batch_size: int) -> Passed:
-    parts = []
-    for rows in hooks.draw(torch.arange(len(data))).split(batch_size):
+def pass_all(half: nn.Module, data: Samples, hooks: Hooks, batch_size: int, *, drawn: bool) -> Passed:
+    """Unless the rows are `drawn` by the hooks, each sample comes once and in order."""
+    parts, everything = [], torch.arange(len(data))
+    for rows in (hooks.draw(everything) if drawn else everything).split(batch_size):
         images, labels = hooks.inputs(*data.batch(rows), rows)
         smashed, labels = hooks.smashed(half(images.detach()), labels)
         parts.append(Record(smashed.detach(), labels))

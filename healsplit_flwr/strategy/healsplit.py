@@ -1,7 +1,11 @@
 """HealSplit as a Flower strategy."""
 
 import logging
+from collections.abc import Collection, Iterable
 from typing import Any, cast
+
+from flwr.app import Message
+from flwr.serverapp import Grid
 
 from healsplit_flwr.aggregation.guard import MIN_CLIENTS, Contribution, guarded_average
 from healsplit_flwr.aggregation.layout import Layout, prefixed, within
@@ -9,7 +13,7 @@ from healsplit_flwr.defense.verdicts import rejected
 from healsplit_flwr.strategy.averaging import plain_average
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
-from healsplit_flwr.strategy.replies import Finisher
+from healsplit_flwr.strategy.replies import Finisher, failure
 from healsplit_flwr.strategy.root import failing_halves, smashed_root
 from healsplit_flwr.transport import channel
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
@@ -79,6 +83,28 @@ class HealSplit(SplitStrategy):
             self.report.metrics["substitutes.trained_on"] = 0
             return plain_average(federation, start, finishers)
         return prefixed(client_half, CLIENT) | server_half
+
+    def ask(
+        self, kind: str, weights: Weights, grid: Grid, among: Collection[str] | None = None
+    ) -> list[Message]:
+        """Open a step of the audit, for the clients that are online."""
+        online = self.federation.roster.online(grid, fewest=1)
+        nodes = {name: node for name, node in online.items() if among is None or name in among}
+        return self._open(self.federation.settings.rounds, weights, nodes, kind)
+
+    def close_queries(self, replies: Iterable[Message]) -> tuple[dict[str, Message], dict[str, str]]:
+        """Return the replies of the clients that finished that step, and why each other one did not."""
+        tallies = self.federation.control.close_round()
+        answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
+        finished, failed = {}, dict.fromkeys(self.federation.roster.names, "it was offline")
+        for name, sent in self._sent.items():
+            reply = answers.get(sent.metadata.message_id)
+            if cause := failure(reply, tallies[name]):
+                failed[name] = cause
+            elif reply:
+                finished[name] = reply
+                del failed[name]
+        return finished, failed
 
     def _report(self, healed: pb.HealReport, server_round: int) -> None:
         report, federation = self.report, self.federation

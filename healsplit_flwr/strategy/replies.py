@@ -22,15 +22,20 @@ class Finisher:
     loss: float
 
 
-def read_reply(reply: Message | None, tally: pb.Tally, template: Weights) -> Finisher | str:
-    """Return the client's result, or why it loses the round."""
+def failure(reply: Message | None, tally: pb.Tally) -> str:
+    """Why a client did not finish, or an empty string."""
     if reply is None:
         return "it did not answer before the deadline"
     if reply.has_error():
         refused = f"{tally.failure}; " if tally.samples and tally.failure else ""
         return f"{refused}its node reported: {_printable(reply.error.reason or 'an error')}"
-    if tally.failure:
-        return tally.failure
+    return tally.failure
+
+
+def read_reply(reply: Message | None, tally: pb.Tally, template: Weights) -> Finisher | str:
+    """Return the client's result, or why it loses the round."""
+    if (cause := failure(reply, tally)) or reply is None:
+        return cause
     try:
         claimed = reply.content.metric_records[messages.METRICS][messages.EXAMPLES]
         weights = messages.to_weights(reply.content.array_records[messages.ARRAYS])

@@ -55,6 +55,8 @@ class Control:
         mend: bool = False,
         deposit: bool = False,
         learning_rate: float = 0.0,
+        audit: bool = False,
+        findings: bool = False,
     ) -> dict[str, str]:
         """Return each client's token."""
         spec = pb.RoundSpec(
@@ -65,6 +67,8 @@ class Control:
             evaluate=evaluate,
             mend=mend,
             deposit=deposit,
+            audit=audit,
+            findings=findings,
             learning_rate=learning_rate,
         )
         return dict(self._call("OpenRound", spec).tokens)
@@ -77,6 +81,9 @@ class Control:
 
     def average(self, clients: Sequence[str], *, refit: bool = False) -> None:
         self._call("Average", pb.AverageRequest(clients=clients, refit=refit))
+
+    def audit(self, clients: Sequence[str]) -> pb.AuditReport:
+        return self._call("Audit", pb.AuditRequest(clients=clients))
 
     def close(self) -> None:
         self._channel.close()

@@ -14,6 +14,9 @@ TRUTH = "truth"
 """In a simulated attacker's reply: which samples it poisoned. No strategy receives it."""
 EFFORT = "effort"
 """In a simulated client's reply: where it ran, and for how long. No strategy receives it either."""
+FINDINGS = "findings"
+AUDIT, FETCH = "query.audit", "query.findings"
+"""The types of the two messages at a run's end."""
 
 
 class Order(BaseModel):

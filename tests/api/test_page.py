@@ -29,7 +29,9 @@ def test_the_page_lists_what_a_module_exports(name):
     assert name in PARTLY_PUBLIC or sorted(LISTED[name]) == sorted(module.__all__)
 
 
-@pytest.mark.parametrize("call", [healsplit_flwr.run, healsplit_flwr.open_run, HealSplitStrategy, train_half])
+@pytest.mark.parametrize(
+    "call", [healsplit_flwr.run, healsplit_flwr.audit, healsplit_flwr.open_run, HealSplitStrategy, train_half]
+)
 def test_the_page_shows_each_signature(call):
     parameters = [p.replace(annotation=p.empty) for p in inspect.signature(call).parameters.values()]
     assert f"`{call.__name__}{inspect.Signature(parameters)}`" in PAGE

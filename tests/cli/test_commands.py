@@ -38,6 +38,14 @@ def healsplit(monkeypatch, tmp_path):
         ("--set defence.rho=0.5", "Did you mean 'defense.rho'"),
         ("--set rounds", "Expected key=value"),
         ("--malicious-ratio 20", "Ratios are fractions"),
+        ("--model no/such/folder", "neither a folder nor a Hugging Face id"),
+        ("--set unfreeze=true", "is for a pretrained model"),
+        ("--set augment=RandomHorizontalFlop", "Did you mean 'RandomHorizontalFlip'"),
+        ("--set augment=RandomRotation", "degrees"),
+        ("--set augment=FiveCrop", "must leave an image"),
+        ("--set augment-options.RandomCrop.padding=2", "which augment does not name"),
+        ("--start-from nowhere", "no model file"),
+        ("--corrections nowhere.csv", "Cannot read the corrections"),
         ("--rounds 0", "'rounds'"),
         ("--rounds many", "'rounds'"),
         ("--set learning-rate=nan", "'learning-rate'"),
@@ -48,7 +56,7 @@ def healsplit(monkeypatch, tmp_path):
         ("--set bottleneck=1024 --set batch-size=4096", "limits.message-mb"),
         ("--set limits.samples=100", "limits.samples"),
         ("--resume nowhere", "not a run folder"),
-        ("--resume nowhere --rounds 3", "stored settings"),
+        ("--resume nowhere --seed 3", "stored settings"),
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_created(healsplit, tmp_path, arguments, message):

@@ -91,3 +91,27 @@ def test_unusable_layouts(tmp_path, load, paint, files, message):
         paint(name)
     with pytest.raises(HealSplitError, match=message):
         load("folder", tmp_path)
+
+
+@pytest.mark.parametrize("layout", ["{site}/{label}", "{site}/train/{label}", "train/{site}/{label}"])
+def test_sites_above_the_classes_are_read_as_sites_or_refused(tmp_path, paint, load, layout):
+    for site in ("north", "south"):
+        for label in ("cat", "dog"):
+            paint(layout.format(site=site, label=label) + "/1.png")
+    with pytest.raises(HealSplitError, match=r"north, south .* look like sites"):
+        load("folder", tmp_path)
+    data = load("folder", tmp_path, partition="site")
+    assert data.task.classes == ("cat", "dog") and data.sites.tolist() == ["north", "north", "south", "south"]
+
+
+def test_classes_with_the_same_subfolders_are_read_once_they_are_named(tmp_path, paint, load):
+    for name in ("cat/2023/1.png", "cat/2024/2.png", "dog/2024/3.png"):
+        paint(name)
+    assert load("folder", tmp_path, classes="cat,dog").labels.tolist() == [0, 0, 1]
+
+
+def test_sites_may_share_a_test_set(tmp_path, paint, load):
+    for name in ("train/north/cat/1.png", "train/south/dog/2.png", "test/cat/3.png"):
+        paint(name)
+    data = load("folder", tmp_path, partition="site")
+    assert data.sites[data.test].tolist() == [""] and data.sites[data.train].tolist() == ["north", "south"]

@@ -36,7 +36,7 @@ class LocalGrid:
 
 
 def run_locally(control, out, settings, grid=None):
-    """Run `settings` (keys as in a file) to the end, and return the RunFolder."""
-    folder = RunFolder.create(load_settings(settings, {"out": str(out)}))
+    """Run `settings` (keys as in a file) to the end, and return the RunFolder. Findings only on request."""
+    folder = RunFolder.create(load_settings({"findings": "off"}, settings, {"out": str(out)}))
     simulate(grid or LocalGrid(), folder, control)
     return folder

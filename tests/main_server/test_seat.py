@@ -7,7 +7,8 @@ from torch import nn
 
 from healsplit_flwr.config import Limits, TrainingSettings
 from healsplit_flwr.defense.mending import Mender
-from healsplit_flwr.main_server.seat import BatchRules, TrainingSeat
+from healsplit_flwr.main_server.rules import BatchRules
+from healsplit_flwr.main_server.seat import TrainingSeat
 from healsplit_flwr.main_server.spill import Spill
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.support.seeds import seeded

@@ -31,7 +31,17 @@ def test_a_runs_page_stands_alone_and_keeps_names_as_text(run):
     log.write_text(log.read_text().replace(run.summary()["clients"]["attackers"][0], HOSTILE))
     page = write_report(run.path).read_text()
     figures = {path.stem for path in (run.path / "report").glob("*.pdf")}
-    assert figures == {"accuracy", "loss", "verdicts", "tas", "smashed", "classes", "teachers", "variance"}
+    assert figures == {
+        "accuracy",
+        "confusion",
+        "loss",
+        "verdicts",
+        "tas",
+        "smashed",
+        "classes",
+        "teachers",
+        "variance",
+    }
     assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * len(figures)
     assert "<script>" not in page and "&lt;script&gt;$a_1$" in page
     assert f"{run.summary()['accuracy']:.1%}" in page

@@ -11,7 +11,7 @@ import torch
 from google.protobuf.message import DecodeError
 
 from healsplit_flwr.config import Limits
-from healsplit_flwr.main_server.seat import BatchRules
+from healsplit_flwr.main_server.rules import BatchRules
 from healsplit_flwr.transport.codec import CHUNK_BYTES, MalformedTensor, chunks, decode, encode
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 

@@ -43,7 +43,8 @@ class Auditor:
         )
         self._owners = torch.arange(len(parts)).repeat_interleave(torch.tensor(self._sizes))
         self._sound = self._corrupt < 0.5
-        self._features = centered(torch.cat([part.features for part in parts]), self._sound)
+        self._raw = torch.cat([part.features for part in parts])
+        self._features = centered(self._raw, self._sound)
         self._teaching = self._sound & torch.tensor([part.teaches for part in parts])[self._owners]
         votes = [torch.zeros(len(p.labels), classes) if p.earlier is None else p.earlier for p in parts]
         self._earlier = (torch.cat(votes) + 0.05).log()
@@ -52,7 +53,7 @@ class Auditor:
         """P(true class) of each sample, on the other clients' word. A label that few of them hold stays."""
         return dict(zip(self._names, self._across_sites()[0].split(self._sizes), strict=True))
 
-    def findings(self) -> dict[str, Findings]:
+    def findings(self, sketches: Tensor) -> dict[str, Findings]:
         """What the other clients cannot judge is judged by all other samples, the client's own too."""
         found, judged = self._across_sites() if len(self._names) >= FEWEST_WITNESSES else (None, None)
         if found is None or judged is None or not judged.all():
@@ -60,15 +61,18 @@ class Auditor:
             found = pooled if found is None or judged is None else torch.where(judged[:, None], found, pooled)
         wrong = 1 - found.gather(1, self._labels[:, None])[:, 0]
         suggested = found.scatter(1, self._labels[:, None], -1).argmax(1)
+        strange = outlier_scores(self._raw, self._start, self._teaching, seed=self._seed)
         scores = {
-            "corrupt": self._corrupt,
-            "outlier": outlier_scores(self._features, self._labels, self._sound & (wrong < 0.5), seed=self._seed),
+            "corrupt": self._corrupt.maximum(strange * (sketches[:, -1] != 0)),
+            "outlier": strange,
             "label": wrong,
-            "duplicate": duplicate_scores(self._features, seed=self._seed),
+            "duplicate": duplicate_scores(sketches[:, :-1], seed=self._seed),
         }
         table = torch.stack([scores[issue] for issue in ISSUES], 1).clamp(0, 1)
         result = {}
-        for name, own, hints in zip(self._names, table.split(self._sizes), suggested.split(self._sizes), strict=True):
+        for name, own, hints in zip(
+            self._names, table.split(self._sizes), suggested.split(self._sizes), strict=True
+        ):
             rows = (own > 0.5).any(1).nonzero()[:, 0]
             issues = (own[rows] > 0.5).int().argmax(1)
             result[name] = Findings(rows, issues, hints[rows], own[rows, issues])

@@ -1,66 +1,75 @@
-"""Samples that belong to no class, and samples that are there twice. Features are unit vectors."""
+"""Samples that belong to no class, and samples that are there twice."""
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from healsplit_flwr.aggregation.layout import median
 from healsplit_flwr.support.seeds import generator
 
-_CORE = 4096
-_NEIGHBORS = 5
-_FAR = 3.0
-"""In robust deviations. From here on a sample is more likely an outlier than not."""
-_LEAF, _TREES = 2048, 3
-_RIVALS = 10
-_CLOSE = 0.15
-"""A copy's squared distance, as a part of the usual one to the nearest neighbor."""
+_CROWD = 6144
+_NEIGHBORS = 10
+_SMALLEST_CORE = 30
+_RIDGE = 0.3
+_FAR = 2.6
+"""In robust deviations. From here on a sample is reported."""
+_LEAF, _TREES = 1024, 4
+_MOST_BITS = 0.04
+"""The part of their sketches in which two copies may differ."""
+_RIVALS = 20
 _BLOCK = 2048
 
 
-def outlier_scores(features: Tensor, labels: Tensor, fitting: Tensor, *, seed: int) -> Tensor:
-    """How far each sample lies from the core: those `fitting` samples whose neighbors share their label.
+def outlier_scores(features: Tensor, labels: Tensor, sound: Tensor, *, seed: int) -> Tensor:
+    """How far each sample lies from the core: the `sound` samples whose neighbors mostly share their label.
 
-    Strangers may be many and resemble each other, but their labels then say nothing.
+    Strangers may be many and resemble each other, but then their labels say nothing.
     """
-    rows = fitting.nonzero()[:, 0]
-    rows = rows[torch.randperm(len(rows), generator=generator(seed, "core"))[:_CORE]]
-    if len(rows) <= 4 * _NEIGHBORS:
+    rows = sound.nonzero()[:, 0]
+    rows = rows[torch.randperm(len(rows), generator=generator(seed, "core"))[:_CROWD]]
+    if len(rows) < _SMALLEST_CORE:
         return torch.zeros(len(labels))
-    everyone = torch.randperm(len(labels), generator=generator(seed, "crowd"))[: 2 * _CORE]
-    around = everyone[_closest(features, rows, everyone, 2 * _NEIGHBORS)[1]]
-    core = rows[((labels[around] == labels[rows, None]) & fitting[around]).float().mean(1) >= 0.5]
-    if len(core) <= 2 * _NEIGHBORS:
+    unit = functional.normalize(features)
+    around = rows[_closest(functional.normalize(unit[rows] - unit[rows].mean(0)), _NEIGHBORS)[1]]
+    core = rows[(labels[around] == labels[rows, None]).float().mean(1) >= 0.5]
+    if len(core) < _SMALLEST_CORE:
         return torch.zeros(len(labels))
-    closeness = _closest(features, torch.arange(len(labels)), core, _NEIGHBORS)[0].mean(1)
-    usual = median(closeness)
-    deviations = (usual - closeness) / (1.4826 * median((closeness - usual).abs())).clamp_min(1e-6)
-    return (3 * (deviations - _FAR)).sigmoid()
+    unit -= unit[core].mean(0)
+    scatter = (unit[core].T @ unit[core]).double()
+    ridge = (_RIDGE * scatter.diagonal().mean() + 1e-9) * torch.eye(len(scatter))
+    inverse = torch.linalg.inv(scatter + ridge).float()
+    distances = torch.cat([(block @ inverse * block).sum(1) for block in unit.split(_BLOCK)])
+    distances[core] /= (1 - distances[core]).clamp_min(1e-6)  # As if each had been left out of the core.
+    logs = distances.clamp_min(1e-12).log()
+    offsets = logs - median(logs)
+    return (4 * (offsets / (1.4826 * median(offsets.abs())).clamp_min(1e-6) - _FAR)).sigmoid()
 
 
-def duplicate_scores(features: Tensor, *, seed: int) -> Tensor:
-    """Both samples of a pair score alike. In a large set only those in one leaf of a random tree are compared."""
-    if len(features) <= _RIVALS + 1:
-        return torch.zeros(len(features))
-    nearest = torch.full((len(features), 2), torch.inf)
-    rng = generator(seed, "trees")
-    for _ in range(1 if len(features) <= 4 * _LEAF else _TREES):
-        leaves = [torch.arange(len(features))]
-        while len(features) > 4 * _LEAF and len(leaves[0]) > _LEAF:
-            along = features @ torch.randn(features.shape[1], generator=rng)
+def duplicate_scores(words: Tensor, *, seed: int) -> Tensor:
+    """From sketches (samples, words). Both samples of a pair score alike."""
+    bits = torch.from_numpy(np.unpackbits(words.contiguous().numpy().view(np.uint8), axis=1))
+    signs, rng = (bits * 2.0 - 1) / bits.shape[1] ** 0.5, generator(seed, "trees")
+    nearest = torch.full((len(bits), 2), 0.5)
+    whole = len(bits) <= 8 * _LEAF
+    for _ in range((1 if whole else _TREES) if len(bits) > 1 else 0):
+        # In a large set, only the samples in one leaf of a random tree are compared.
+        leaves = [torch.arange(len(bits))]
+        while not whole and len(leaves[0]) > _LEAF:
+            along = signs @ torch.randn(signs.shape[1], generator=rng)
             leaves = [half for rows in leaves for half in rows[along[rows].argsort()].chunk(2)]
         for rows in leaves:
-            distances = 1 - _closest(features, rows, rows, _RIVALS)[0][:, [0, -1]]
-            nearest[rows] = nearest[rows].minimum(distances.clamp_min(0))
-    # In a tight class, a sample is close to many. A copy is far closer to one than to the rest.
-    scale = nearest[:, 1].minimum(median(nearest[:, 0])).clamp_min(1e-4)
-    return 1 / (1 + (nearest[:, 0] / scale / _CLOSE) ** 4)
+            nearest[rows] = nearest[rows].minimum((1 - _closest(signs[rows], _RIVALS)[0][:, [0, -1]]) / 2)
+    # In a class of much the same outlines, a sample is close to many. A copy is far closer to one.
+    bar = (nearest[:, 1] / 5).clamp(0.5 / bits.shape[1], _MOST_BITS)
+    return 1 / (1 + (nearest[:, 0].clamp_min(0) / bar) ** 4)
 
 
-def _closest(features: Tensor, rows: Tensor, among: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The cosines of each row's nearest other samples, and their places in `among`."""
-    points, count = features[among], min(count, len(among) - 1)
-    parts = [
-        (features[block] @ points.T).masked_fill_(block[:, None] == among, -2).topk(count)
-        for block in rows.split(_BLOCK)
-    ]
+def _closest(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The cosines and rows of each unit vector's nearest others."""
+    parts = []
+    for start in range(0, len(points), _BLOCK):
+        cosines = points[start : start + _BLOCK] @ points.T
+        cosines.diagonal(start).fill_(-2)
+        parts.append(cosines.topk(min(count, len(points) - 1)))
     return torch.cat([part.values for part in parts]), torch.cat([part.indices for part in parts])

@@ -33,7 +33,9 @@ class Labeling:
     """(samples,): false where a sample says nothing of its client's labels."""
 
 
-def posterior(score: Callable[[Tensor], Tensor], labeling: Labeling, start: Tensor, earlier: Tensor) -> Tensor:
+def posterior(
+    score: Callable[[Tensor], Tensor], labeling: Labeling, start: Tensor, earlier: Tensor
+) -> Tensor:
     """Alternate between heads on the healed labels and tables on the heads' votes.
 
     `score` fits heads to targets, first to the labels `start`. `earlier` holds log-votes from past rounds, or
@@ -71,7 +73,9 @@ class _Errors:
         self._declared, self._sites, self._belief = labeling.declared, labeling.sites, belief
         surest = standing < _LEAST_COUNTED
         right = belief.gather(1, self._declared[:, None])[surest].sum() / belief[surest].sum().clamp_min(1e-9)
-        self._sure = belief * (standing < min(_MOST_COUNTED, _LEAST_COUNTED + 1.25 * float(1 - right)))[:, None]
+        self._sure = (
+            belief * (standing < min(_MOST_COUNTED, _LEAST_COUNTED + 1.25 * float(1 - right)))[:, None]
+        )
         self._others = ~torch.eye(belief.shape[1], dtype=torch.bool)
         counts = self._counts(torch.arange(len(belief)))
         wrong = (counts + 1 / len(counts)) * self._others
@@ -79,7 +83,7 @@ class _Errors:
         self._mix = functional.normalize(belief.sum(0) + 1, p=1, dim=0)
 
     def apply(self) -> tuple[Tensor, Tensor, Tensor]:
-        """P(declared | true); the client's class mix over everybody's; the errors that it is known to make."""
+        """P(declared | true); the client's class mix over everybody's; the errors that it often makes."""
         likelihood, mixes = torch.empty_like(self._belief), torch.empty_like(self._belief)
         leads = torch.empty_like(self._belief, dtype=torch.bool)
         for rows in self._sites:
@@ -128,8 +132,12 @@ class _Scale:
 
 
 def _standardized(scores: Tensor, known: Tensor, counted: Tensor) -> Tensor:
-    offsets = (scores - (scores * known).sum(1, keepdim=True) / known.sum(1, keepdim=True).clamp_min(1)) * known
-    return (offsets / offsets[known & counted[:, None]].square().mean().sqrt().clamp_min(1e-12)).clamp(-20, 20)
+    offsets = (
+        scores - (scores * known).sum(1, keepdim=True) / known.sum(1, keepdim=True).clamp_min(1)
+    ) * known
+    return (offsets / offsets[known & counted[:, None]].square().mean().sqrt().clamp_min(1e-12)).clamp(
+        -20, 20
+    )
 
 
 def _standing(votes: Tensor) -> Tensor:

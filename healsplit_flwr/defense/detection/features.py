@@ -43,7 +43,7 @@ def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
 
 def raw_view(smashed: Tensor, seed: int) -> Tensor:
     """Smashed data without each channel's level and contrast: (samples, at most `MAX_WIDTH`)."""
-    return torch.cat([_sketch(_standardize(batch), seed) for batch in smashed.split(_BATCH)])
+    return torch.cat([narrowed(_standardize(batch), seed) for batch in smashed.split(_BATCH)])
 
 
 class Space(Protocol):
@@ -68,7 +68,7 @@ class JointSpace:
 
     def _views(self, smashed: Tensor) -> list[Tensor]:
         raw = raw_view(smashed, self._seed)
-        deep = _sketch(trunk_features(self._server_half, smashed), self._seed)
+        deep = narrowed(trunk_features(self._server_half, smashed), self._seed)
         return [functional.normalize(raw), functional.normalize(deep)]
 
     def _joined(self, views: list[Tensor]) -> Tensor:
@@ -80,13 +80,13 @@ class RawSpace:
     """The paper's space: smashed data as it is. Shifting and scaling it changes no neighbor."""
 
     def __init__(self, pool: Tensor, server_half: nn.Module, *, seed: int) -> None:
-        self._seed, flat = seed, _sketch(pool.flatten(1), seed)
+        self._seed, flat = seed, narrowed(pool.flatten(1), seed)
         self._center = median(flat)
         self._scale = (flat - self._center).norm(dim=1).median().clamp_min(1e-12)
         self.pool = self(pool)
 
     def __call__(self, smashed: Tensor) -> Tensor:
-        return (_sketch(smashed.flatten(1), self._seed) - self._center) / self._scale
+        return (narrowed(smashed.flatten(1), self._seed) - self._center) / self._scale
 
 
 class Shortener:
@@ -121,7 +121,7 @@ def _standardize(smashed: Tensor) -> Tensor:
     return functional.normalize(channels - channels.mean(2, keepdim=True), dim=2).flatten(1)
 
 
-def _sketch(rows: Tensor, seed: int) -> Tensor:
+def narrowed(rows: Tensor, seed: int) -> Tensor:
     """Fold wide rows with random signs. Unlike pooling, this keeps distances and does not hide noise."""
     width = rows.shape[1]
     if width <= MAX_WIDTH:

@@ -10,7 +10,6 @@ from healsplit_flwr.aggregation.layout import median
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense.detection.survey import Probe
 from healsplit_flwr.defense.detection.tas import FEWEST_SAMPLES, FEWEST_WITNESSES, Scores, masked_median
-from healsplit_flwr.defense.history import History
 
 _MAD_TO_DEVIATION = 1.4826
 _SMALLEST_GAP = 0.05
@@ -63,12 +62,12 @@ class _Shortfall:
 def judge(
     probes: Mapping[str, Probe],
     classes: int,
-    history: History,
+    memory: dict[str, float],
     settings: DefenseSettings,
     *,
     peers: Collection[str],
 ) -> dict[str, Suspicion]:
-    """Name the clients that stand out from `peers`, and add this round to `history`."""
+    """Name the clients that stand out from `peers`, and add this round to each one's excess in `memory`."""
     names = [name for name, probe in probes.items() if probe.scores.judged.any()]
     standard = torch.tensor([name in peers for name in names])
     if standard.sum() < FEWEST_WITNESSES:
@@ -76,9 +75,9 @@ def judge(
     scores, labels = [probes[name].scores for name in names], [probes[name].labels for name in names]
     shortfall = _measure(scores, labels, standard, classes)
     excess, by_class = shortfall.excess, shortfall.by_class
-    remembered = torch.tensor([history.excess.get(name, 0.0) for name in names])
+    remembered = torch.tensor([memory.get(name, 0.0) for name in names])
     lasting = torch.lerp(excess.clamp(-1, 1), remembered, settings.memory)
-    history.excess |= dict(zip(names, lasting.tolist(), strict=True))
+    memory |= dict(zip(names, lasting.tolist(), strict=True))
 
     noise = shortfall.variance / shortfall.counts.sum(1)
     now = _stands_out(excess, noise, standard, settings.min_excess, settings.deviations)
@@ -90,16 +89,21 @@ def judge(
         fits = [replace(found, tas=found.tas if found.fit is None else found.fit) for found in scores]
         in_class &= _measure(fits, labels, standard, classes).by_class > settings.min_excess
 
+    def about(share: Tensor) -> str:
+        """The findings say how dirty a client is. A rougher figure beside theirs would only confuse."""
+        return f"about {share.clamp(max=1):.0%}" if settings.variant == "paper" else "too many"
+
     suspects = {}
     for row in (now | for_long | in_class.any(1)).nonzero()[:, 0].tolist():
         if now[row]:
-            reason = f"about {excess[row].clamp(max=1):.0%} of its samples lack their peers' support"
+            reason = f"{about(excess[row])} of its samples lack their peers' support"
         elif in_class[row].any():
             worst = int((by_class[row] * in_class[row]).argmax())
-            share = by_class[row, worst].clamp(max=1)
-            reason = f"about {share:.0%} of its samples of class {worst} lack their peers' support"
+            reason = (
+                f"{about(by_class[row, worst])} of its samples of class {worst} lack their peers' support"
+            )
         else:
-            reason = f"about {lasting[row]:.0%} of its samples have lacked support over recent rounds"
+            reason = f"{about(lasting[row])} of its samples have lacked support over recent rounds"
         condemned = (in_class[row] & (by_class[row] > _MOSTLY)) | (excess[row] > _MOSTLY)
         suspects[names[row]] = Suspicion(reason, condemned)
     return suspects

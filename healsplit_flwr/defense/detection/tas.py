@@ -92,7 +92,9 @@ class WitnessScorer:
         declared = agreement.gather(1, labels[:, None])[:, 0]
         chance = (agreement.sum(1) - declared) / max(1, int(vouched.sum()) - 1)
         judged = vouched[labels]
-        return Scores(torch.where(judged, declared * connection, 1), chance * connection, judged, support, declared)
+        return Scores(
+            torch.where(judged, declared * connection, 1), chance * connection, judged, support, declared
+        )
 
     def _nearest(self, features: Tensor, owners: Tensor) -> Neighbors:
         """A client's own samples are never its neighbors: it could arrange them to support each other."""

@@ -53,7 +53,7 @@ class LabelErrors:
         votes = {name: _plausible(part) for name, part in votes.items()}
         usual = [name for name in votes if name in trusted] or list(votes)
         pooled = torch.cat([votes[name] for name in usual])
-        meant = torch.cat([self._usual_meaning(name, declared[name]) for name in usual])
+        meant = torch.cat([self.usual_meaning(name, declared[name]) for name in usual])
         bars = _bars(pooled, meant)
         astray = _astray(_counts(pooled, meant, bars[1])) & (bool(trusted) and not rooted)
         self._hits *= _MEMORY
@@ -75,7 +75,7 @@ class LabelErrors:
             else:
                 self.tables[name] = table
 
-    def _usual_meaning(self, name: str, labels: Tensor) -> Tensor:
+    def usual_meaning(self, name: str, labels: Tensor) -> Tensor:
         """The class mix of a client with mostly wrong labels is false, and is read through its table.
 
         Other tables are left out: the mix would drift with the votes, and the votes with the mix.

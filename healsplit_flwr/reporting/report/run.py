@@ -9,6 +9,7 @@ from healsplit_flwr.config.sources import every_value
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.breakdown import class_table, confusion_table, site_table
 from healsplit_flwr.reporting.camps import describe_camps
+from healsplit_flwr.reporting.findings import describe_scores
 from healsplit_flwr.reporting.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.reporting.report import figures
 from healsplit_flwr.reporting.report.page import Report, Section
@@ -46,6 +47,11 @@ def describe_run(folder: RunFolder) -> Report:
         *_score_sections(folder),
         *_defense_sections(rounds, folder.read_json(SNAPSHOT) or {}),
     ]
+    if (findings := (folder.summary() or {}).get("findings")) and findings["sites"]:
+        table = pd.DataFrame.from_dict(findings["sites"], orient="index").rename_axis("client")
+        table = table.sort_values("share", ascending=False, kind="stable").reset_index()
+        table = table.assign(share=table["share"].map("{:.1%}".format)).rename(columns={"share": "dirty"})
+        sections.append(Section("findings", "Findings", describe_scores(findings["scores"]), table=table))
     if len(suspects := _suspects(audit)):
         sections.append(Section("suspects", "Clients that were not always kept", "", table=suspects))
     defaults = every_value(Settings(out=settings.out))
@@ -66,6 +72,8 @@ def describe_run(folder: RunFolder) -> Report:
         lead += f" {summary['rounds_discarded']} of them trained nothing, because their average was unusable."
     if camps := describe_camps(summary):
         lead += f" {camps}"
+    if summary["clients"]["attackers"] is None:
+        lead += " Which sites or samples are really bad is unknown."
     if settings.defense.observe_only:
         lead += " Observe-only: the verdicts changed nothing."
     return Report(f"Run {folder.path.name}", lead, _facts(summary), sections, {"rounds": rounds})

@@ -4,6 +4,8 @@ import re
 
 import pandas as pd
 
+from healsplit_flwr.support.spreadsheet import to_cell
+
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 _LATEX |= {letter: "\\" + letter for letter in "&%$#_{}"}
@@ -24,8 +26,7 @@ def as_latex(table: pd.DataFrame) -> str:
 
 def as_csv(table: pd.DataFrame) -> str:
     def inert(cell: object) -> object:
-        """A spreadsheet would run text that starts like a formula."""
-        return re.sub(r"^(?=[=@\t\r]|[+-](?![\d.]+$))", "'", cell) if isinstance(cell, str) else cell
+        return to_cell(cell) if isinstance(cell, str) else cell
 
     return table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
 

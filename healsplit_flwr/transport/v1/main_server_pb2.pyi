@@ -32,18 +32,20 @@ class Tensor(_message.Message):
     def __init__(self, type: _Optional[_Union[Tensor.Type, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("smashed", "labels", "keys", "offer", "validation")
+    __slots__ = ("smashed", "labels", "keys", "offer", "validation", "sketches")
     SMASHED_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_FIELD_NUMBER: _ClassVar[int]
+    SKETCHES_FIELD_NUMBER: _ClassVar[int]
     smashed: Tensor
     labels: Tensor
     keys: Tensor
     offer: Offer
     validation: int
-    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., keys: _Optional[_Union[Tensor, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., validation: _Optional[int] = ...) -> None: ...
+    sketches: Tensor
+    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., keys: _Optional[_Union[Tensor, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., validation: _Optional[int] = ..., sketches: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("digest", "samples", "draws", "seed")
@@ -58,14 +60,16 @@ class Offer(_message.Message):
     def __init__(self, digest: _Optional[bytes] = ..., samples: _Optional[int] = ..., draws: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Gradient(_message.Message):
-    __slots__ = ("gradient", "unchanged", "wanted")
+    __slots__ = ("gradient", "unchanged", "wanted", "findings")
     GRADIENT_FIELD_NUMBER: _ClassVar[int]
     UNCHANGED_FIELD_NUMBER: _ClassVar[int]
     WANTED_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
     gradient: Tensor
     unchanged: bool
     wanted: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, gradient: _Optional[_Union[Tensor, _Mapping]] = ..., unchanged: _Optional[bool] = ..., wanted: _Optional[_Iterable[int]] = ...) -> None: ...
+    findings: Findings
+    def __init__(self, gradient: _Optional[_Union[Tensor, _Mapping]] = ..., unchanged: _Optional[bool] = ..., wanted: _Optional[_Iterable[int]] = ..., findings: _Optional[_Union[Findings, _Mapping]] = ...) -> None: ...
 
 class RunSpec(_message.Message):
     __slots__ = ("settings_json", "task_json")
@@ -90,7 +94,7 @@ class Chunk(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RoundSpec(_message.Message):
-    __slots__ = ("round", "clients", "proximal_mu", "record", "evaluate", "mend", "deposit", "learning_rate")
+    __slots__ = ("round", "clients", "proximal_mu", "record", "evaluate", "mend", "deposit", "learning_rate", "audit", "findings")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     PROXIMAL_MU_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +103,8 @@ class RoundSpec(_message.Message):
     MEND_FIELD_NUMBER: _ClassVar[int]
     DEPOSIT_FIELD_NUMBER: _ClassVar[int]
     LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
+    AUDIT_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
     round: int
     clients: _containers.RepeatedScalarFieldContainer[str]
     proximal_mu: float
@@ -107,7 +113,9 @@ class RoundSpec(_message.Message):
     mend: bool
     deposit: bool
     learning_rate: float
-    def __init__(self, round: _Optional[int] = ..., clients: _Optional[_Iterable[str]] = ..., proximal_mu: _Optional[float] = ..., record: _Optional[bool] = ..., evaluate: _Optional[bool] = ..., mend: _Optional[bool] = ..., deposit: _Optional[bool] = ..., learning_rate: _Optional[float] = ...) -> None: ...
+    audit: bool
+    findings: bool
+    def __init__(self, round: _Optional[int] = ..., clients: _Optional[_Iterable[str]] = ..., proximal_mu: _Optional[float] = ..., record: _Optional[bool] = ..., evaluate: _Optional[bool] = ..., mend: _Optional[bool] = ..., deposit: _Optional[bool] = ..., learning_rate: _Optional[float] = ..., audit: _Optional[bool] = ..., findings: _Optional[bool] = ...) -> None: ...
 
 class Tokens(_message.Message):
     __slots__ = ("tokens",)
@@ -220,3 +228,43 @@ class HealReport(_message.Message):
     flagged_by_class: _containers.RepeatedScalarFieldContainer[int]
     camps: _containers.RepeatedCompositeFieldContainer[Camp]
     def __init__(self, verdicts: _Optional[_Mapping[str, Verdict]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., networks_changed: _Optional[bool] = ..., samples_by_class: _Optional[_Iterable[int]] = ..., flagged_by_class: _Optional[_Iterable[int]] = ..., camps: _Optional[_Iterable[_Union[Camp, _Mapping]]] = ...) -> None: ...
+
+class AuditRequest(_message.Message):
+    __slots__ = ("clients",)
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    clients: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, clients: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AuditReport(_message.Message):
+    __slots__ = ("sites",)
+    class Counts(_message.Message):
+        __slots__ = ("samples", "issues")
+        SAMPLES_FIELD_NUMBER: _ClassVar[int]
+        ISSUES_FIELD_NUMBER: _ClassVar[int]
+        samples: int
+        issues: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, samples: _Optional[int] = ..., issues: _Optional[_Iterable[int]] = ...) -> None: ...
+    class SitesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: AuditReport.Counts
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AuditReport.Counts, _Mapping]] = ...) -> None: ...
+    SITES_FIELD_NUMBER: _ClassVar[int]
+    sites: _containers.MessageMap[str, AuditReport.Counts]
+    def __init__(self, sites: _Optional[_Mapping[str, AuditReport.Counts]] = ...) -> None: ...
+
+class Findings(_message.Message):
+    __slots__ = ("rows", "issues", "suggested", "scores", "labels")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    ISSUES_FIELD_NUMBER: _ClassVar[int]
+    SUGGESTED_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedScalarFieldContainer[int]
+    issues: _containers.RepeatedScalarFieldContainer[int]
+    suggested: _containers.RepeatedScalarFieldContainer[int]
+    scores: _containers.RepeatedScalarFieldContainer[float]
+    labels: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, rows: _Optional[_Iterable[int]] = ..., issues: _Optional[_Iterable[int]] = ..., suggested: _Optional[_Iterable[int]] = ..., scores: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[int]] = ...) -> None: ...

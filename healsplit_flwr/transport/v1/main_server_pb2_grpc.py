@@ -79,6 +79,11 @@ class MainServerStub:
                 request_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AverageRequest.SerializeToString,
                 response_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.FromString,
                 _registered_method=True)
+        self.Audit = channel.unary_unary(
+                '/healsplit.v1.MainServer/Audit',
+                request_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AuditRequest.SerializeToString,
+                response_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AuditReport.FromString,
+                _registered_method=True)
 
 
 class MainServerServicer:
@@ -151,6 +156,13 @@ class MainServerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Audit(self, request, context):
+        """Judges every sample of the last closed round, which was an audit. Only counts come back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MainServerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -198,6 +210,11 @@ def add_MainServerServicer_to_server(servicer, server):
                     servicer.Average,
                     request_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AverageRequest.FromString,
                     response_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.SerializeToString,
+            ),
+            'Audit': grpc.unary_unary_rpc_method_handler(
+                    servicer.Audit,
+                    request_deserializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AuditRequest.FromString,
+                    response_serializer=healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AuditReport.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -443,6 +460,33 @@ class MainServer:
             '/healsplit.v1.MainServer/Average',
             healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AverageRequest.SerializeToString,
             healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Audit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/healsplit.v1.MainServer/Audit',
+            healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AuditRequest.SerializeToString,
+            healsplit__flwr_dot_transport_dot_v1_dot_main__server__pb2.AuditReport.FromString,
             options,
             channel_credentials,
             insecure,

@@ -109,3 +109,23 @@ def test_a_suspects_false_class_mix_gives_nobody_else_a_table():
     errors = LabelErrors()
     errors.update(votes, declared, trusted=NAMES[:3])
     assert not errors.tables
+
+
+def test_votes_that_fall_on_another_label_rename_no_class():
+    """Class 2 gets the votes of class 1, as a hard class can under an untrained model."""
+    votes, declared = federation(0, clarity=6, wrong=0.4)
+    for part in votes.values():
+        part[:, 2] = 0.9 * part[:, 1] + 1e-6
+    peers, rooted = LabelErrors(), LabelErrors()
+    peers.update(votes, declared, trusted=NAMES)
+    rooted.update(votes, declared, trusted=NAMES, rooted=True)
+    assert all(counts[2, 1] == 0 < counts[2, 2] for counts in peers.counts.values())
+    assert all(counts[2, 1] > 0 for counts in rooted.counts.values())
+
+
+def test_one_mostly_wrong_label_does_not_move_the_class_mix():
+    errors, labels = LabelErrors(), torch.arange(10)
+    errors.tables = {"skewed": EYE.clone(), "hostile": SHIFT}
+    errors.tables["skewed"][2:4, 3] = torch.tensor([0.9, 0.1])
+    assert torch.equal(errors.usual_meaning("skewed", labels), labels)
+    assert torch.equal(errors.usual_meaning("hostile", labels), (labels - 1) % 10)

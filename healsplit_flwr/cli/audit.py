@@ -1,0 +1,25 @@
+"""`healsplit audit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from healsplit_flwr.launch.audit import ENCODER, IMAGE_SIZE, audit_data
+from healsplit_flwr.launch.display import show_findings
+
+
+def audit(
+    data: Annotated[Path, typer.Argument(help="A folder of class folders or of sites, or a manifest.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder to write.", show_default="a new one under runs/")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A Hugging Face id or a folder.", show_default=ENCODER)
+    ] = None,
+    image_size: Annotated[
+        int | None, typer.Option(help="In pixels.", show_default=f"{IMAGE_SIZE}, or --model's own")
+    ] = None,
+) -> None:
+    """Find the wrong labels, corrupt files, outliers and duplicates in your data. Trains nothing."""
+    show_findings(*audit_data(data, out=out, model=model, image_size=image_size, progress=True))

@@ -1,0 +1,1 @@
+"""Findings where the samples have names: a site's table and page."""

@@ -1,0 +1,13 @@
+"""Text that a spreadsheet must not run as a formula."""
+
+import re
+
+_FORMULA = r"(?='*(?:[=@\t\r]|[+-](?![\d.]+$)))"
+
+
+def to_cell(text: str) -> str:
+    return re.sub(f"^{_FORMULA}", "'", text)
+
+
+def from_cell(text: str) -> str:
+    return re.sub(f"^'{_FORMULA}", "", text)
