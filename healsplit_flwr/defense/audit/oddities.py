@@ -12,7 +12,8 @@ _CROWD = 6144
 _NEIGHBORS = 10
 _SMALLEST_CORE = 30
 _RIDGE = 0.3
-_FAR = 2.6
+_WITHIN = 0.9
+_FAR = 2.4
 """In robust deviations. From here on a sample is reported."""
 _LEAF, _TREES = 1024, 4
 _MOST_BITS = 0.04
@@ -42,7 +43,13 @@ def outlier_scores(features: Tensor, labels: Tensor, sound: Tensor, *, seed: int
     distances = torch.cat([(block @ inverse * block).sum(1) for block in unit.split(_BLOCK)])
     distances[core] /= (1 - distances[core]).clamp_min(1e-6)  # As if each had been left out of the core.
     logs = distances.clamp_min(1e-12).log()
-    offsets = logs - median(logs)
+    usual, directions = median(logs).expand(len(logs)), functional.normalize(unit)
+    for label in labels[core].unique():
+        # What lies within a class that is more varied than the others is measured against that class.
+        members = core[labels[core] == label]
+        along = directions @ functional.normalize(unit[members].mean(0), dim=0)
+        usual = torch.where(along >= along[members].quantile(0.05) * _WITHIN, usual.maximum(median(logs[members])), usual)
+    offsets = logs - usual
     return (4 * (offsets / (1.4826 * median(offsets.abs())).clamp_min(1e-6) - _FAR)).sigmoid()
 
 

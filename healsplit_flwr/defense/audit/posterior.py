@@ -14,6 +14,7 @@ _PASSES = 6
 _LEAST_COUNTED, _MOST_COUNTED = 0.5, 0.9
 """The surer part of each class's votes. The rest would enter the heads' own errors into the tables, and the
 cleaner the labels are, the more those would matter."""
+_ANCHORS = 0.3
 _SHARED = 10
 """A client's table starts from this many samples of each class that go wrong as everybody's do."""
 _LEAD = 0.05
@@ -55,6 +56,8 @@ def posterior(
         guess = functional.one_hot(votes.argmax(1), classes).float()
         belief = guess if likelihood is None else functional.normalize(votes * likelihood, p=1)
         standing = _standing(votes)
+        # The surest votes are taken at their word, or a head that has learned an error would explain it away.
+        belief = torch.where((standing < _ANCHORS)[:, None], guess, belief)
         errors = _Errors(labeling, belief * counted[:, None], standing)
         likelihood, mix, leads = errors.apply()
         offsets = mix.log() + _UNKNOWN * ~known

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.stats import gaussian_kde
 from sklearn.neighbors import kneighbors_graph
@@ -14,7 +15,7 @@ from healsplit_flwr.defense.detection.features import Shortener
 from healsplit_flwr.defense.detection.graph import among, mutual_graph, nearest, union_graph
 from healsplit_flwr.defense.detection.tas import masked_median
 from healsplit_flwr.defense.detection.threshold import NO_VALLEY, adaptive_threshold, density
-from healsplit_flwr.defense.detection.walk import pagerank
+from healsplit_flwr.defense.detection.walk import degrees, pagerank
 from healsplit_flwr.support.seeds import generator
 
 seeds = st.integers(0, 10_000)
@@ -105,3 +106,10 @@ def test_rho_caps_the_flagged_share():
 @pytest.mark.parametrize("scores", [np.ones(50), np.random.default_rng(0).normal(0.8, 0.03, 500)])
 def test_one_mode_has_no_valley_and_flags_nothing(scores):
     assert adaptive_threshold(scores, rho=0.6) == NO_VALLEY < scores.min()
+
+
+def test_a_node_whose_edges_have_all_but_vanished_is_isolated():
+    graph = sparse.csr_array(np.array([[0, 1, 1e-42], [1, 0, 0], [1e-42, 0, 0]], np.float32))
+    assert np.isfinite(
+        pagerank(graph, np.eye(3, dtype=np.float32), damping=0.85, steps=5) / degrees(graph)
+    ).all()
