@@ -105,5 +105,5 @@ class Auditor:
     def _posterior(self, folds: Tensor, known: Tensor) -> Tensor:
         sites = torch.arange(len(self._labels)).split(self._sizes)
         heads = Heads(self._features, folds, self._teaching)
-        labeling = Labeling(self._labels, sites, known, self._sound)
+        labeling = Labeling(self._labels, sites, known, self._sound, self._teaching)
         return posterior(heads.scores, labeling, self._start, self._earlier)

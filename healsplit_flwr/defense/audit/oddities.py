@@ -48,7 +48,9 @@ def outlier_scores(features: Tensor, labels: Tensor, sound: Tensor, *, seed: int
         # What lies within a class that is more varied than the others is measured against that class.
         members = core[labels[core] == label]
         along = directions @ functional.normalize(unit[members].mean(0), dim=0)
-        usual = torch.where(along >= along[members].quantile(0.05) * _WITHIN, usual.maximum(median(logs[members])), usual)
+        usual = torch.where(
+            along >= along[members].quantile(0.05) * _WITHIN, usual.maximum(median(logs[members])), usual
+        )
     offsets = logs - usual
     return (4 * (offsets / (1.4826 * median(offsets.abs())).clamp_min(1e-6) - _FAR)).sigmoid()
 
