@@ -47,15 +47,16 @@ def audit(
     out: str | PathLike[str] | None = None,
     model: str | PathLike[str] | None = None,
     image_size: int | None = None,
+    sites: bool = True,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Do what `healsplit audit` does, and return the findings."""
     name = None if model is None else str(model)
     with environment_kept():
-        folder, summary = audit_data(
-            Path(data), out=_path(out), model=name, image_size=image_size, progress=progress
+        folder, _ = audit_data(
+            Path(data), out=_path(out), model=name, image_size=image_size, sites=sites, progress=progress
         )
-    return read_findings(folder, summary["files"])
+    return read_findings(folder)
 
 
 def open_run(folder: str | PathLike[str]) -> RunResult:

@@ -20,6 +20,7 @@ def audit(
     image_size: Annotated[
         int | None, typer.Option(help="In pixels.", show_default=f"{IMAGE_SIZE}, or --model's own")
     ] = None,
+    sites: Annotated[bool, typer.Option(help="Read a tree that looks like site/class/ as sites.")] = True,
 ) -> None:
     """Find the wrong labels, corrupt files, outliers and duplicates in your data. Trains nothing."""
-    show_findings(*audit_data(data, out=out, model=model, image_size=image_size, progress=True))
+    show_findings(*audit_data(data, out=out, model=model, image_size=image_size, sites=sites, progress=True))

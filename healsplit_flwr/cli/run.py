@@ -34,7 +34,7 @@ def check(layers: Layers) -> None:
     from healsplit_flwr.cli.check import show_check
     from healsplit_flwr.coordinator.plan import plan_simulation
 
-    settings = new_settings(layers)
+    settings = new_settings(*layers)
     if not show_check(settings, display.console()):
         raise typer.Exit(1)
     plan_simulation(settings)

@@ -12,6 +12,7 @@ from healsplit_flwr.config import Settings
 from healsplit_flwr.config.sources import parse_assignment
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch import display
+from healsplit_flwr.launch.run import new_settings
 from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.reporting.sweep import Cell, SweepFolder, read_grid, select
 from healsplit_flwr.simulation.flower import flwr_run
@@ -31,7 +32,9 @@ def sweep(
     """Run every cell of a grid in one Flower run. The same command continues a stopped sweep."""
     from healsplit_flwr.coordinator.plan import check_cells
 
-    cells = read_grid(grid, profile, [parse_assignment(text) for text in assignments or ()])
+    cells = read_grid(
+        grid, profile, [parse_assignment(text) for text in assignments or ()], load=new_settings
+    )
     chosen = select(cells, only or ())
     check_cells(cell.settings for cell in chosen)
     path = out or Path("runs", "-".join(filter(None, [grid.stem, profile])))

@@ -55,7 +55,8 @@ def fetch(content: RecordDict, site_file: str | None) -> RecordDict:
 def _passed(client: Client) -> Keyed:
     order, data = client.order, client.share.train
     seed = derive_seed(order.settings.seed, order.round, order.client, "audit")
-    campaign, keys = client.campaign(seed), client.numbers(torch.arange(len(data)))
+    parts = [client.keys(rows) for rows in torch.arange(len(data)).split(_BATCH)]
+    campaign, keys = client.campaign(seed), torch.cat([part for part in parts if part is not None])
     half = place(client.halves.client.eval(), find_device(client.training.device))
     if campaign:
         with seeded(seed):

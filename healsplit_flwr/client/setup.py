@@ -1,9 +1,7 @@
 """From a message and a site's file to a client that is ready to work."""
 
 import copy
-import hmac
 import logging
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -24,7 +22,7 @@ from healsplit_flwr.data import Subset
 from healsplit_flwr.data.partitions import round_cap
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
-from healsplit_flwr.models.frozen import Frozen
+from healsplit_flwr.models.frozen import Frozen, content_key
 from healsplit_flwr.models.hub.halves import frozen_half
 from healsplit_flwr.split.passing import pass_all
 from healsplit_flwr.support.compute import find_device, place
@@ -90,22 +88,11 @@ class Client:
             self.endpoint, client=order.client, token=order.token, timeout=order.timeout, wire_bits=bits
         )
 
-    def numbers(self, rows: Tensor) -> Tensor:
-        """What the main server knows these samples by. A number follows a file's name, and hides it."""
+    def keys(self, rows: Tensor) -> Tensor | None:
+        """What the main server knows these samples by: a hash of their content, never of their names."""
         if not isinstance(data := self.share.train, Subset):
-            return rows
-        indices = data.indices[rows.numpy()]
-        if not self.site:
-            return torch.from_numpy(indices)
-        digests = (
-            hmac.digest(self._secret, data.dataset.name(i).encode(), "sha256") for i in indices.tolist()
-        )
-        return torch.tensor([int.from_bytes(digest[:8], signed=True) for digest in digests])
-
-    @cached_property
-    def _secret(self) -> bytes:
-        assert self.site
-        return self.site.key.read_bytes() if self.site.key else ascii((uuid.getnode(), self.site)).encode()
+            return None
+        return torch.tensor([content_key(sample) for sample in data.stored(rows)])
 
     def encode(self, samples: Samples) -> Keyed:
         assert self.frozen

@@ -76,7 +76,7 @@ def _stream(client: Client, seed: int) -> _Done:
 
         def timed(smashed: Tensor, labels: Tensor) -> Tensor:
             before = time.perf_counter()
-            gradient = exchange(smashed, labels, client.numbers(drawn.pop()))
+            gradient = exchange(smashed, labels, client.keys(drawn.pop()))
             done.waited += time.perf_counter() - before
             return gradient
 

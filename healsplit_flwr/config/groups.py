@@ -28,6 +28,7 @@ class DataSettings(Group):
     test_ratio: float = Field(default=0.2, ge=0, lt=1)
     validation_ratio: float = Field(default=0.1, ge=0, lt=1)
     skip_unreadable: bool = False
+    nested_classes: bool = later(False)
     corrections: str = later("")
     clients: int = Field(default=10, ge=1, le=10_000)
     partition: Literal["iid", "q", "dirichlet", "site"] = "iid"

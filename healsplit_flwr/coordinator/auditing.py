@@ -7,9 +7,9 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from healsplit_flwr.coordinator.plan import Plan
-from healsplit_flwr.findings.files import write_sheet
+from healsplit_flwr.findings.files import write_sheets
 from healsplit_flwr.findings.sheet import Sheet
-from healsplit_flwr.reporting.findings import FINDINGS, label_scores, site_counts
+from healsplit_flwr.reporting.findings import label_scores, site_counts
 from healsplit_flwr.reporting.folder import Line, RunFolder
 from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.transport import messages
@@ -49,9 +49,7 @@ def audit_run(
         missing |= {name: cause for name, cause in failed.items() if name in sites}
         if plan.cast:
             sheets = [_sheet(plan, name, reply) for name, reply in replies.items()]
-            summary["files"] = {
-                sheet.site: write_sheet(sheet, folder.path / FINDINGS).name for sheet in sheets
-            }
+            summary["files"] = write_sheets(sheets, folder.path)
             if plan.knows_poison or (plan.dataset and plan.dataset.true_labels is not None):
                 summary["scores"] = label_scores(sheet.tally() for sheet in sheets)
     for name, cause in missing.items():

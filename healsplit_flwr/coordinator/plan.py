@@ -124,7 +124,7 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     settings.limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
     settings.limits.require_round_fits(max(sent, largest) if halves.frozen else sent, halves.sample_bytes)
     shards = {name: shard for shard, name in enumerate(names) if len(dealt.clients[shard])}
-    warnings = _too_few(settings, len(shards))
+    warnings = [*dataset.notes, *_too_few(settings, len(shards))]
     if empty := [name for name in names if name not in shards]:
         warnings.append(
             f"{len(empty)} of the clients got no samples and take no part: {', '.join(empty[:10])}."
@@ -159,6 +159,10 @@ def plan_deployment(settings: Settings, sites: Sequence[str], *, progress: bool 
         order = torch.randperm(len(dataset.train), generator=generator(settings.seed, "root"))
         root = dataset.subset(dataset.train[order[: shared.root_samples].numpy()])
     halves, warnings = start.halves, _too_few(settings, len(sites))
+    if settings.corrections:
+        warnings.append(
+            "corrections apply only to the coordinator's data. A site names its own in site.toml."
+        )
     return Plan(
         settings,
         task,

@@ -103,7 +103,11 @@ class Runner:
             deliver = partial(self._deliver, weights=weights)
             return audit_run(self._plan, self._folder, self._strategy, self._grid, deliver, weights)
 
-        return self._persist("The audit", attempt)
+        try:
+            return self._persist("The audit", attempt)
+        except MainServerError as error:  # The model is trained, and worth having without findings.
+            missing = dict.fromkeys(self._clients.roster.names, str(error))
+            return {"sites": {}, "withheld": False, "files": {}, "scores": None, "missing": missing}
 
     def _recover(self) -> dict[str, Any]:
         """Read the last checkpoint, and bring the logs into line with it."""

@@ -35,8 +35,12 @@ def corrected(dataset: Dataset, path: Path) -> Dataset:
     train, validation, test = (
         p[labels[p] != _LEFT_OUT] for p in (dataset.train, dataset.validation, dataset.test)
     )
+    dropped = int((labels == _LEFT_OUT).sum())
+    note = f"The corrections relabel {len(decided) - dropped:,} samples, and leave out {dropped:,}."
     labels = np.where(labels == _LEFT_OUT, dataset.labels, labels)
-    return replace(dataset, labels=labels, train=train, validation=validation, test=test)
+    return replace(
+        dataset, labels=labels, train=train, validation=validation, test=test, notes=(*dataset.notes, note)
+    )
 
 
 def _accepted(path: Path) -> list[tuple[Path, Row]]:
@@ -68,9 +72,11 @@ def _read(table: Path) -> list[Row] | None:
         read_table(table, columns[:-1], may_be_blank=columns, may_be_empty=True)
     # Marks in a column of another name would silently count for nothing.
     if others := [
-        name for name in header_of(table, columns[:-1]) if name not in (*columns, "label", "score", "")
+        name for name in header_of(table, columns[:-1]) if name not in (*columns, "label", "score")
     ]:
-        raise HealSplitError(f"{table} has no column accept. If {others[0]!r} holds your marks, rename it.")
+        raise HealSplitError(
+            f"{table} has no column accept. If {others[0] or 'the last'!r} holds your marks, name it so."
+        )
     return None
 
 

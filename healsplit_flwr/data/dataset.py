@@ -46,6 +46,8 @@ class Dataset:
     skipped: tuple[Unreadable, ...] = ()
     names: Sequence[str] = ()
     true_labels: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+    """What a user should know of how it was read."""
 
     def name(self, index: int) -> str:
         """The sample's path as the user wrote it, or else its row. Bytes that are no text are spelled out."""
@@ -85,11 +87,13 @@ class Subset:
         rows = hashlib.sha256(self.indices.tobytes() + self.labels.tobytes()).hexdigest()
         return f"{source} {rows} {task.mean} {task.std} {self.contrast}" if source else ""
 
+    def stored(self, rows: Tensor) -> Tensor:
+        """These samples before they are normalized."""
+        return torch.from_numpy(np.asarray(self.dataset.pixels[self.indices[rows.cpu().numpy()]]))
+
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        chosen = self.indices[rows.cpu().numpy()]
-        pixels = torch.from_numpy(np.asarray(self.dataset.pixels[chosen]))
-        images = normalize(pixels, self.dataset.task).mul_(self.contrast)
-        return images, torch.from_numpy(self.dataset.labels[chosen])
+        images = normalize(self.stored(rows), self.dataset.task).mul_(self.contrast)
+        return images, torch.from_numpy(self.labels[rows.cpu().numpy()])
 
     def detached(self) -> "Subset":
         """A copy in memory, through which the rest of the data set cannot be reached."""

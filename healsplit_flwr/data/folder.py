@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from healsplit_flwr.config.groups import DataSettings
@@ -11,6 +12,7 @@ from healsplit_flwr.data.source import SPLIT_NAMES, Catalog, Source, data_path, 
 from healsplit_flwr.errors import HealSplitError
 
 _EXPECTED = "a folder that holds one folder of images per class, or train/ and test/ that each do"
+_STRAY = 5
 
 
 def read_class_folders(root: Path, *, by_site: bool = False) -> Catalog:
@@ -83,7 +85,11 @@ def _folders(parent: Path, ignored: list[Path]) -> list[Path]:
 
 
 def _has_images(folder: Path) -> bool:
-    return any(path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir() for path in visible(folder))
+    """Whether it looks like a class. A stray logo does not make a site one."""
+    entries = visible(folder)
+    own = sum(path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir() for path in entries)
+    below = (file for path in entries if path.is_dir() for file in files_below(path))
+    return own > 0 and sum(1 for _ in islice(below, _STRAY * own)) < _STRAY * own
 
 
 def _name(folder: Path) -> str:
@@ -127,12 +133,12 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
             f"{root} is a file. Set data-dir to {_EXPECTED}; for a CSV file, set dataset to manifest."
         )
     by_site = settings.partition == "site"
-    sites = [] if by_site else site_folders(root)
+    sites = [] if by_site or settings.nested_classes else site_folders(root)
     if sites and not {_name(site) for site in sites} <= set(settings.classes):
         raise HealSplitError(
             f"The folders {first_few(site.name for site in sites)} in {root} hold folders of the same names, "
-            "so they look like sites. If they are, set partition to site. If they are the classes, list them "
-            "in the setting classes."
+            "so they look like sites. If they are, set partition to site. If they are the classes, set "
+            "nested-classes to true."
         )
     return read_class_folders(root, by_site=by_site)
 

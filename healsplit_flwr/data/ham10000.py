@@ -40,6 +40,7 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
         labels=[_folded(row, "dx") for row in rows],
         groups=[_folded(row, "lesion_id") for row in rows],
         sites=[_folded(row, "dataset") for row in rows],
+        names=names,
         lines=[row.line for row in rows],
     )
 

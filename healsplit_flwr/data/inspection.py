@@ -23,7 +23,7 @@ def inspect_dataset(settings: DataSettings, progress: bool = False) -> Inspectio
     """Read the files afresh and report every bad image. Only data that cannot be listed raises an error."""
     catalog = read_catalog(settings, progress)
     dataset = assemble(catalog, settings, progress)
-    warnings = list(catalog.warnings)
+    warnings = list(dataset.notes)
     classes = np.array(dataset.task.classes)
 
     def absent(labels: np.ndarray) -> np.ndarray:

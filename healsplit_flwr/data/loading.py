@@ -63,7 +63,17 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
         else None
     )
     dataset = Dataset(
-        task, pixels, labels, train, validation, test, sites, _locate(catalog, causes), names, true
+        task,
+        pixels,
+        labels,
+        train,
+        validation,
+        test,
+        sites,
+        _locate(catalog, causes),
+        names,
+        true,
+        tuple(catalog.warnings),
     )
     # After the split, so that a corrected run is tested on the same samples.
     return corrected(dataset, Path(settings.corrections)) if settings.corrections else dataset

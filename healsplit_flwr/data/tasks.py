@@ -28,7 +28,7 @@ def describe_task(settings: DataSettings, catalog: Catalog | None = None) -> Tas
     if len(classes) < 2:
         raise HealSplitError(
             f"There is only one class, {classes[0]!r}, and a classifier needs two. "
-            "List all of the federation's classes in the setting classes."
+            "Add another or, if other sites hold them, list all classes in the setting classes."
         )
     channels = settings.channels or len(source.mean)
     return Task(classes, channels, size, _adapt(source.mean, channels), _adapt(source.std, channels))

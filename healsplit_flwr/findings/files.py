@@ -1,15 +1,24 @@
 """Writing a site's table and page."""
 
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
 from healsplit_flwr.findings.page import render
 from healsplit_flwr.findings.sheet import Sheet
-from healsplit_flwr.reporting.findings import COLUMNS, file_stem
+from healsplit_flwr.reporting.findings import COLUMNS, COPY, FINDINGS, file_stem
+from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.reporting.report.tables import as_csv
 from healsplit_flwr.support.atomic import write_atomically
 
 _HEADER = ",".join(COLUMNS).encode() + b"\n"
+
+
+def write_sheets(sheets: Sequence[Sheet], run: Path) -> dict[str, str]:
+    """Write them into a run's folder, and return each site's file."""
+    columns = {name: [value for sheet in sheets for value in sheet.table[name].tolist()] for name in COLUMNS}
+    RunFolder(run).write_json(COPY, {"site": [s.site for s in sheets for _ in s.table.index], **columns})
+    return {sheet.site: write_sheet(sheet, run / FINDINGS).name for sheet in sheets}
 
 
 def write_sheet(sheet: Sheet, folder: Path) -> Path:

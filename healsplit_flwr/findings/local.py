@@ -9,7 +9,8 @@ from torch import nn
 from healsplit_flwr.config import Settings
 from healsplit_flwr.data import Dataset
 from healsplit_flwr.data.sketches import sketch_all
-from healsplit_flwr.defense.audit.audits import Audits, Setting
+from healsplit_flwr.defense.audit.audits import Audits
+from healsplit_flwr.defense.audit.dossiers import Setting
 from healsplit_flwr.defense.healers.relabel import LabelErrors
 from healsplit_flwr.findings.sheet import Sheet
 from healsplit_flwr.models.frozen import Frozen

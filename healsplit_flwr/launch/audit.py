@@ -5,20 +5,21 @@ from pathlib import Path
 from healsplit_flwr.config import load_settings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch import display
-from healsplit_flwr.reporting.findings import FINDINGS, label_scores, site_counts
+from healsplit_flwr.reporting.findings import label_scores, site_counts
 from healsplit_flwr.reporting.folder import Line, RunFolder, fresh_path
 
 ENCODER, IMAGE_SIZE = "facebook/dinov2-small", 98
 
 
 def audit_data(
-    data: Path, *, out: Path | None, model: str | None, image_size: int | None, progress: bool
+    data: Path, *, out: Path | None, model: str | None, image_size: int | None, sites: bool, progress: bool
 ) -> tuple[Path, Line]:
     """Return the folder that holds `findings/`, and what a run's summary would say of them."""
     from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
     from healsplit_flwr.data import load_dataset
     from healsplit_flwr.data.folder import site_folders
-    from healsplit_flwr.findings.files import write_sheet
+    from healsplit_flwr.data.source import first_few
+    from healsplit_flwr.findings.files import write_sheets
     from healsplit_flwr.findings.local import audit_dataset
     from healsplit_flwr.types import ISSUES
 
@@ -28,7 +29,8 @@ def audit_data(
     chosen = {"data-dir": str(data), "model": model or ENCODER, "device": "auto", "skip-unreadable": True}
     chosen |= {"dataset": "folder" if data.is_dir() else "manifest", "test-ratio": 0, "validation-ratio": 0}
     chosen |= {"image-size": image_size or (0 if model else IMAGE_SIZE)}
-    chosen |= {"partition": "site" if data.is_dir() and site_folders(data) else "iid"}
+    found = site_folders(data) if sites and data.is_dir() else []
+    chosen |= {"partition": "site"} if found else {"nested-classes": True}
     settings = fitted_to_model(load_settings(chosen))
     start = prepare_model(settings)
     if not start.halves.frozen or len(start.halves.cut_shape) != 1:
@@ -36,6 +38,12 @@ def audit_data(
             f"An audit needs a pretrained encoder, such as {ENCODER}. {settings.model} is none."
         )
     dataset = load_dataset(settings.for_clients(), progress).for_task(start.task)
+    if found:
+        names, classes = first_few(folder.name for folder in found), first_few(dataset.task.classes)
+        display.warn(
+            [f"{names} are read as sites, and {classes} as classes. If that is wrong, add --no-sites."]
+        )
+    display.warn(dataset.notes)
     display.warn(f"Not audited: {problem}" for problem in dataset.skipped)
     sheets = list(audit_dataset(dataset, start.halves.frozen, settings, progress=progress))
     summary = {
@@ -46,7 +54,7 @@ def audit_data(
             for sheet in sheets
         },
         "withheld": False,
-        "files": {sheet.site: write_sheet(sheet, folder / FINDINGS).name for sheet in sheets},
+        "files": write_sheets(sheets, folder),
         "scores": None if dataset.true_labels is None else label_scores(sheet.tally() for sheet in sheets),
         "missing": {},
     }

@@ -63,7 +63,7 @@ class RunResult:
     @cached_property
     def findings(self) -> pd.DataFrame:
         """All sites' findings, worst first. Empty for a deployment, whose sites keep theirs."""
-        return read_findings(self.folder, self.summary.get("findings", {}).get("files", {}))
+        return read_findings(self.folder)
 
     @cached_property
     def classes(self) -> pd.DataFrame:

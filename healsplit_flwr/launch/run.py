@@ -33,7 +33,7 @@ def launch(
             resume, load_settings(*layers).rounds if any(layers) else None, coordinator, progress
         )
     else:
-        settings = new_settings([{"attack": "none"} if coordinator else {}, *layers])
+        settings = new_settings({"attack": "none"} if coordinator else {}, *layers)
         fresh_path(settings.out)
         _check_plan(settings, coordinator, progress)
         folder = RunFolder.create(settings, deployed=bool(coordinator))
@@ -42,7 +42,7 @@ def launch(
     return folder
 
 
-def new_settings(layers: Sequence[Mapping[str, Any]]) -> Settings:
+def new_settings(*layers: Mapping[str, Any]) -> Settings:
     """A run that starts from another has that one's model, unless it names its own."""
     if not (settings := load_settings(*layers)).start_from:
         return settings

@@ -11,7 +11,7 @@ from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.aggregation.layout import Layout
 from healsplit_flwr.config import Limits, MainServerSettings, TrainingSettings
 from healsplit_flwr.defense import Defense
-from healsplit_flwr.defense.audit.audits import Setting
+from healsplit_flwr.defense.audit.dossiers import Setting
 from healsplit_flwr.defense.healing import Healing, timing
 from healsplit_flwr.defense.replicas import Replicas
 from healsplit_flwr.defense.snapshot import snapshot

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from healsplit_flwr.reporting.folder import Line
-from healsplit_flwr.support.spreadsheet import from_cell
+from healsplit_flwr.reporting.folder import Line, RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FINDINGS = "findings"
+COPY = "findings.json"
+"""Beside the folder of tables, which users edit."""
 COLUMNS = ("sample", "label", "issue", "suggested_label", "score")
 UNKNOWN_TRUTH = "Which samples are really wrong is unknown, so the findings are not scored."
 
@@ -53,14 +54,11 @@ def describe_scores(scores: Line | None) -> str:
     return f"Against the {scores['wrong']:,} labels known to be wrong: {figures}."
 
 
-def read_findings(run: Path, files: Mapping[str, str]) -> "pd.DataFrame":
-    """All sites' tables as one, worst first. `files` names each site's."""
+def read_findings(run: Path) -> "pd.DataFrame":
+    """All sites' findings as they were written, worst first."""
     import pandas as pd
 
-    tables = [
-        pd.read_csv(run / FINDINGS / name, dtype=str, keep_default_na=False).map(from_cell).assign(site=site)
-        for site, name in files.items()
-    ]
-    table = pd.concat(tables) if tables else pd.DataFrame(columns=["site", *COLUMNS])
-    table = table[["site", *COLUMNS]].astype({"score": float})
-    return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+    table = pd.DataFrame(RunFolder(run).read_json(COPY) or {}, columns=["site", *COLUMNS])
+    return table.astype({"score": float}).sort_values(
+        "score", ascending=False, kind="stable", ignore_index=True
+    )

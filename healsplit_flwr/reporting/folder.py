@@ -111,7 +111,9 @@ class RunFolder:
         return self.error_file.read_text().strip().rpartition("\n")[2] if self.error_file.exists() else ""
 
     def settings(self) -> Settings:
-        implied = BEFORE_VARIANTS if (self.read_json("run.json") or {}).get("format") == 1 else {}
+        implied: Line = BEFORE_VARIANTS if (self.read_json("run.json") or {}).get("format") == 1 else {}
+        if implied and not self.deployed:  # A deployed site is told the classes, and may not know this key.
+            implied = implied | {"nested-classes": True}
         return load_settings(implied, read_toml(self.path / "settings.toml"), {"out": str(self.path)})
 
     def summary(self) -> Line | None:

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -37,7 +37,13 @@ class Cell:
         return re.sub(r"[^\w.-]", "-", "_".join(parts))[:80] + f"_{digest}"
 
 
-def read_grid(path: Path, profile: str | None, overrides: Sequence[Mapping[str, Any]] = ()) -> list[Cell]:
+def read_grid(
+    path: Path,
+    profile: str | None,
+    overrides: Sequence[Mapping[str, Any]] = (),
+    *,
+    load: Callable[..., Settings] = load_settings,
+) -> list[Cell]:
     """Expand each `[[grid]]` table into the product of its lists. Seeds vary slowest."""
     content = read_toml(path)
     for key in content.keys() - set(_TABLES):
@@ -63,7 +69,7 @@ def read_grid(path: Path, profile: str | None, overrides: Sequence[Mapping[str, 
             )
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
-            cell = Cell(load_settings(base, chosen, point, *overrides, {"out": ""}))
+            cell = Cell(load(base, chosen, point, *overrides, {"out": ""}))
             cells.setdefault(cell.name, cell)
     return sorted(cells.values(), key=lambda cell: cell.settings.seed)
 
@@ -114,7 +120,12 @@ class SweepFolder:
                 if not (folder.path / "run.json").exists():
                     shutil.rmtree(folder.path, ignore_errors=True)  # Its creation was interrupted.
                     RunFolder.create(settings.only(Settings, out=str(folder.path)))
-                elif folder.settings().only(Settings, out="", ray=settings.ray) != settings:
+                elif (
+                    folder.settings().only(
+                        Settings, out="", ray=settings.ray, nested_classes=settings.nested_classes
+                    )
+                    != settings
+                ):
                     raise HealSplitError(f"{folder.path} was run with other defaults. Choose another --out.")
                 folder.error_file.unlink(missing_ok=True)
         return sweep

@@ -101,17 +101,19 @@ def test_a_new_run_keeps_the_outputs_of_the_classes_that_it_shares(control, phot
     own = {"dataset": "folder", "clients": 3, "rounds": 1, "strategy": "fedavg"}
     run_locally(control, "run", own | {"data-dir": first, "cut": "block2", "image-size": 32})
     layers = [own | {"data-dir": str(photos / "bern"), "start-from": "run"}]
-    plan, stored = plan_simulation(new_settings(layers)), weights("run")
+    plan, stored = plan_simulation(new_settings(*layers)), weights("run")
     assert plan.task.classes == ("blue", "green", "red", "yellow") and plan.task.size == 32
     assert same(plan.halves.client.state_dict(prefix="client."), stored)
     assert torch.equal(plan.halves.server.head[3].weight[1:], stored["server.head.3.weight"])
     with pytest.raises(HealSplitError, match=r"differs from this run's.*cut = 'block2'"):
-        plan_simulation(new_settings([*layers, {"cut": "block1"}]))
+        plan_simulation(new_settings(*[*layers, {"cut": "block1"}]))
 
 
 def test_a_frozen_run_is_the_start_of_an_unfrozen_one(control, photos, vit):
     run_locally(control, "run", shop_settings(photos, vit, strategy="fedavg"))
-    plan = plan_simulation(new_settings([shop_settings(photos, vit, unfreeze=True, **{"start-from": "run"})]))
+    plan = plan_simulation(
+        new_settings(*[shop_settings(photos, vit, unfreeze=True, **{"start-from": "run"})])
+    )
     assert not plan.halves.frozen and same(weights("run"), plan.halves.server.state_dict(prefix="server."))
 
 

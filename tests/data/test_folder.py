@@ -115,3 +115,16 @@ def test_sites_may_share_a_test_set(tmp_path, paint, load):
         paint(name)
     data = load("folder", tmp_path, partition="site")
     assert data.sites[data.test].tolist() == [""] and data.sites[data.train].tolist() == ["north", "south"]
+
+
+def test_a_stray_image_does_not_turn_sites_into_classes(tmp_path, paint, load):
+    for name in (
+        "north/logo.png",
+        *(f"{site}/{label}/{n}.png" for site in ("north", "south") for label in "ab" for n in "123"),
+    ):
+        paint(name)
+    with pytest.raises(HealSplitError, match="look like sites"):
+        load("folder", tmp_path)
+    data = load("folder", tmp_path, partition="site")
+    assert data.task.classes == ("a", "b") and "north/logo.png" in data.notes[0]
+    assert load("folder", tmp_path, nested_classes=True).task.classes == ("north", "south")

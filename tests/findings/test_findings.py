@@ -4,12 +4,14 @@ import csv
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import healsplit_flwr
 from healsplit_flwr import HealSplitError, open_run
 from healsplit_flwr.config import load_settings
-from healsplit_flwr.data import load_dataset
+from healsplit_flwr.data import load_dataset, loading
 from healsplit_flwr.reporting.findings import file_stem
 from healsplit_flwr.support.spreadsheet import from_cell, to_cell
 from tests.helpers.local import LocalGrid, run_locally
@@ -67,6 +69,20 @@ def test_a_model_from_scratch_judges_samples_that_no_round_drew(control, messy, 
     assert sum(site["samples"] for site in result.summary["findings"]["sites"].values()) == 603
 
 
+def test_evidence_follows_a_sample_when_files_come_and_go(control, photos):
+    data = shutil.copytree(photos, "data")
+    noise = [Path(data, f"bern/blue/a{number}.png") for number in range(12)]
+    for number, path in enumerate(noise):
+        Image.fromarray(np.random.default_rng(number).integers(0, 256, (28, 28, 3), np.uint8)).save(path)
+    run_locally(control, "run", shop_settings(Path(data).resolve(), "cnn", **WHOLE | {"image-size": 28}))
+    assert (open_run("run").findings["issue"] == "corrupt").sum() == 12
+    for path in noise:
+        path.unlink()
+    loading._slot.cache_clear()
+    succeed("run --resume run --rounds 4")
+    assert "corrupt" not in set(open_run("run").findings["issue"])
+
+
 def test_withheld_findings_leave_only_counts(control, messy, vit, run):
     folder = run_locally(control, "run", shop_settings(messy[0], vit, **WHOLE | {"findings": "withhold"}))
     assert not Path("run/findings").exists() and open_run("run").findings.empty
@@ -102,7 +118,7 @@ def test_true_labels_score_the_findings_and_change_none(messy, vit):
     for name, width in (("known", 3), ("unknown", 2)):
         with Path(f"data/{name}.csv").open("w") as file:
             csv.writer(file).writerows(row[:width] for row in [("path", "label", "true_label"), *rows])
-    assert "11 labels known to be wrong: precision 100.0%, recall 100.0%" in succeed(
+    assert "7 labels known to be wrong: precision 100.0%, recall 100.0%" in succeed(
         f"audit data/known.csv --model {vit} --out a"
     )
     assert (
@@ -155,6 +171,7 @@ def test_the_next_run_finds_them_mended_and_spares_the_marked_file(control, run,
     ("old", "new", "message"),
     [
         (",accept", ",mine", "If 'mine' holds your marks"),
+        (",accept", ",", "no column accept"),
         (",x", ",maybe", "line 3: accept is 'maybe'"),
         (",red,", ",crimson,", "'crimson' is not a class"),
         ("photo-red-03", "gone", "no sample 'bern/blue/gone.png'"),

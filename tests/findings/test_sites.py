@@ -119,7 +119,7 @@ def test_no_file_name_leaves_a_site_and_no_site_fetches_anothers_findings(
 ):
     summary = deploy(sites, tmp_path, **({"model": str(vit)} if frozen else {"image-size": 28}))
     table = (sites.file("bern").parent / "findings/bern.csv").read_text()
-    assert table.count(",blue,label,red,") >= 9 and "blue/photo-red-0" in table
+    assert table.count(",blue,label,red,") >= 5 and "blue/photo-red-0" in table
     assert summary["findings"]["sites"]["bern"]["label"] == table.count(",label,") - 1
     assert sorted(path.name for path in sites.file("basel").parent.glob("findings/*")) == [
         "basel.csv",

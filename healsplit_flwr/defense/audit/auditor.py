@@ -1,5 +1,6 @@
 """From the clients' features to an opinion on each of their samples."""
 
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,12 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from healsplit_flwr.defense.audit.heads import Heads, centered
-from healsplit_flwr.defense.audit.oddities import duplicate_scores, outlier_scores
+from healsplit_flwr.defense.audit.oddities import outlier_scores
 from healsplit_flwr.defense.audit.posterior import Labeling, posterior
 from healsplit_flwr.defense.detection.tas import FEWEST_WITNESSES
-from healsplit_flwr.types import ISSUES, Findings
+from healsplit_flwr.support.seeds import generator
 
 _FOLDS = 10
+_MOST_WEIGHT = 3
 _FEWEST_HELD = 2
 _FEWEST_EXAMPLES = 5
 
@@ -28,7 +30,8 @@ class Dossier:
     """For each sample, from 0 to 1."""
     start: Tensor
     """The labels as they are believed to be meant."""
-    teaches: bool = True
+    teaches: Tensor | bool = True
+    """Of all its samples, or of each."""
     earlier: Tensor | None = None
     """(samples, classes): the votes of past rounds, as shares. Zeros where there were none."""
 
@@ -44,8 +47,11 @@ class Auditor:
         self._owners = torch.arange(len(parts)).repeat_interleave(torch.tensor(self._sizes))
         self._sound = self._corrupt < 0.5
         self._raw = torch.cat([part.features for part in parts])
-        self._features = centered(self._raw, self._sound)
-        self._teaching = self._sound & torch.tensor([part.teaches for part in parts])[self._owners]
+        # However many samples a client sends, it teaches no more than a few usual ones.
+        most, rng = _MOST_WEIGHT * statistics.median(self._sizes), generator(seed, "teachers")
+        chosen = [(torch.randperm(len(part.labels), generator=rng) < most) & part.teaches for part in parts]
+        self._teaching = self._sound & torch.cat(chosen)
+        self._features = centered(self._raw, self._teaching)
         votes = [torch.zeros(len(p.labels), classes) if p.earlier is None else p.earlier for p in parts]
         self._earlier = (torch.cat(votes) + 0.05).log()
 
@@ -53,30 +59,22 @@ class Auditor:
         """P(true class) of each sample, on the other clients' word. A label that few of them hold stays."""
         return dict(zip(self._names, self._across_sites()[0].split(self._sizes), strict=True))
 
-    def findings(self, sketches: Tensor) -> dict[str, Findings]:
-        """What the other clients cannot judge is judged by all other samples, the client's own too."""
-        found, judged = self._across_sites() if len(self._names) >= FEWEST_WITNESSES else (None, None)
-        if found is None or judged is None or not judged.all():
-            pooled = self._across_samples()
-            found = pooled if found is None or judged is None else torch.where(judged[:, None], found, pooled)
+    def opinions(self) -> dict[str, Tensor]:
+        """(samples, 3): the chance of a wrong label, the likeliest other class, and the outlier's score.
+
+        What the other clients cannot judge is judged by all other samples, the client's own too.
+        """
+        if len(self._names) < FEWEST_WITNESSES:
+            found = self._across_samples()
+        else:
+            found, judged = self._across_sites()
+            found = found if judged.all() else torch.where(judged[:, None], found, self._across_samples())
         wrong = 1 - found.gather(1, self._labels[:, None])[:, 0]
         suggested = found.scatter(1, self._labels[:, None], -1).argmax(1)
         strange = outlier_scores(self._raw, self._start, self._teaching, seed=self._seed)
-        scores = {
-            "corrupt": self._corrupt.maximum(strange * (sketches[:, -1] != 0)),
-            "outlier": strange,
-            "label": wrong,
-            "duplicate": duplicate_scores(sketches[:, :-1], seed=self._seed),
-        }
-        table = torch.stack([scores[issue] for issue in ISSUES], 1).clamp(0, 1)
-        result = {}
-        for name, own, hints in zip(
-            self._names, table.split(self._sizes), suggested.split(self._sizes), strict=True
-        ):
-            rows = (own > 0.5).any(1).nonzero()[:, 0]
-            issues = (own[rows] > 0.5).int().argmax(1)
-            result[name] = Findings(rows, issues, hints[rows], own[rows, issues])
-        return result
+        return dict(
+            zip(self._names, torch.stack([wrong, suggested, strange], 1).split(self._sizes), strict=True)
+        )
 
     def _across_sites(self) -> tuple[Tensor, Tensor]:
         folds = self._owners % _FOLDS
@@ -106,4 +104,4 @@ class Auditor:
         sites = torch.arange(len(self._labels)).split(self._sizes)
         heads = Heads(self._features, folds, self._teaching)
         labeling = Labeling(self._labels, sites, known, self._sound, self._teaching)
-        return posterior(heads.scores, labeling, self._start, self._earlier)
+        return posterior(heads, labeling, self._start, self._earlier)

@@ -2,36 +2,27 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from healsplit_flwr.defense.audit.advice import Advice
 from healsplit_flwr.defense.audit.auditor import Auditor, Dossier
+from healsplit_flwr.defense.audit.dossiers import Setting, judged
 from healsplit_flwr.defense.audit.ledger import Ledger
-from healsplit_flwr.defense.detection.features import MAX_WIDTH, narrowed, raw_view, trunk_features
+from healsplit_flwr.defense.audit.oddities import duplicate_scores
 from healsplit_flwr.defense.detection.survey import ROOT
-from healsplit_flwr.defense.healers.relabel import LabelErrors
+from healsplit_flwr.defense.detection.tas import FEWEST_WITNESSES
 from healsplit_flwr.defense.healing import Healing
 from healsplit_flwr.defense.intake import Intake, sift
 from healsplit_flwr.models.base import PRETRAINED
-from healsplit_flwr.types import Findings, Holding, Record
+from healsplit_flwr.types import ISSUES, Findings, Holding, Record
 
 _PROBE = 512
 _MOSTLY = 0.6
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What an audit needs of its run."""
-
-    server_half: nn.Module
-    classes: int
-    label_errors: LabelErrors
-    seed: int
 
 
 @dataclass
@@ -65,15 +56,15 @@ class Audits:
         learning = next(iter(held.values())).record.smashed.ndim > 2 and not _is_pretrained(
             setting.server_half
         )
-        facts = [(name, holding.digest, name in healing.teachers) for name, holding in held.items()]
+        teachers = self._cleanest(healing.teachers)
+        facts = [(name, holding.digest, name in teachers) for name, holding in held.items()]
         basis = hashlib.sha256(repr((facts, learning and rounds.bit_length())).encode()).hexdigest()
         if basis == self.basis:
             return
-        dossiers = self._dossiers(held, healing.teachers, setting, deep=False)
+        dossiers = self._dossiers(held, teachers, setting)
         if root := healing.root:
-            features = _embed(root.smashed, setting, deep=False)
-            dossiers[ROOT] = Dossier(features, root.labels, torch.zeros(len(root)), root.labels)
-        found = Auditor(dossiers, setting.classes, seed=setting.seed).by_peers()
+            dossiers[ROOT] = Dossier(root.smashed, root.labels, torch.zeros(len(root)), root.labels)
+        found = judged(dossiers, Auditor.by_peers, setting, deep=False)
         for name, holding in held.items():
             self.advice.pop(name, None)
             if advice := Advice.of(holding.keys, holding.record.labels, found[name]):
@@ -88,10 +79,24 @@ class Audits:
         *,
         frozen: bool,
     ) -> dict[str, Findings]:
-        teachers = (holdings.keys() - self.distrusted) or holdings.keys()
-        dossiers = self._dossiers(holdings, teachers, setting, deep=not frozen)
-        auditor = Auditor(dossiers, setting.classes, seed=setting.seed)
-        return auditor.findings(torch.cat([sketches[name] for name in dossiers]))
+        teachers = self._cleanest(holdings.keys() - self.distrusted) or holdings.keys()
+        dossiers = self._dossiers(holdings, teachers, setting)
+        words = torch.cat([sketches[name][:, :-1] for name in dossiers])
+        copies = duplicate_scores(words, seed=setting.seed).split([len(sketches[name]) for name in dossiers])
+        for name, scores in zip(list(dossiers), copies, strict=True):
+            # A heap of copies would pass for what is usual.
+            own = _first_of_each(sketches[name]) | (scores <= 0.5)
+            dossiers[name] = replace(dossiers[name], teaches=own & dossiers[name].teaches)
+        opinions, found = judged(dossiers, Auditor.opinions, setting, deep=not frozen), {}
+        for (name, dossier), duplicate in zip(dossiers.items(), copies, strict=True):
+            wrong, suggested, strange = opinions[name].T
+            corrupt = dossier.corrupt.maximum(strange * (sketches[name][:, -1] != 0))
+            kinds = {"corrupt": corrupt, "outlier": strange, "label": wrong, "duplicate": duplicate}
+            table = torch.stack([kinds[issue] for issue in ISSUES], 1).clamp(0, 1)
+            rows = (table > 0.5).any(1).nonzero()[:, 0]
+            issues = (table[rows] > 0.5).int().argmax(1)
+            found[name] = Findings(rows, issues, suggested[rows].long(), table[rows, issues])
+        return found
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self) | {"distrusted": sorted(self.distrusted)}
@@ -102,8 +107,13 @@ class Audits:
         advice = {name: Advice(**values) for name, values in state["advice"].items()}
         return cls(ledgers, advice, state["basis"], set(state["distrusted"]))
 
+    def _cleanest(self, trusted: set[str]) -> set[str]:
+        """A minority that needs advice teaches nothing: two with one backdoor would vouch for each other."""
+        clean = trusted - self.advice.keys()
+        return clean if len(clean) >= max(FEWEST_WITNESSES, len(trusted) / 2) else trusted
+
     def _dossiers(
-        self, holdings: Mapping[str, Holding], teachers: Collection[str], setting: Setting, *, deep: bool
+        self, holdings: Mapping[str, Holding], teachers: Collection[str], setting: Setting
     ) -> dict[str, Dossier]:
         intakes = {n: Intake.of(n, holdings[n].record, None, seed=setting.seed) for n in sorted(holdings)}
         dossiers = {}
@@ -112,10 +122,9 @@ class Audits:
             if ledger := self.ledgers.get(name):
                 earlier, often = ledger.read(holding.keys)
                 corrupt = corrupt.maximum(0.99 * often)
-            features = _embed(holding.record.smashed, setting, deep=deep)
             start = self._as_meant(name, holding.record, holding.keys, setting)
             dossiers[name] = Dossier(
-                features, holding.record.labels, corrupt, start, name in teachers, earlier
+                holding.record.smashed, holding.record.labels, corrupt, start, name in teachers, earlier
             )
         return dossiers
 
@@ -127,14 +136,9 @@ class Audits:
         return setting.label_errors.usual_meaning(name, record.labels)
 
 
-def _embed(smashed: Tensor, setting: Setting, *, deep: bool) -> Tensor:
-    """A frozen half's vectors are judged as they are, because no label has touched them."""
-    if smashed.ndim == 2 and not deep:
-        return narrowed(smashed, setting.seed)
-    views = [narrowed(trunk_features(setting.server_half, smashed), setting.seed)]
-    if smashed[0].numel() <= MAX_WIDTH:
-        views.append(raw_view(smashed, setting.seed))
-    return torch.cat([functional.normalize(view) for view in views], 1)
+def _first_of_each(sketches: Tensor) -> Tensor:
+    first = np.unique(sketches.numpy(), axis=0, return_index=True)[1]
+    return torch.zeros(len(sketches), dtype=torch.bool).index_fill_(0, torch.from_numpy(first), True)
 
 
 def _is_pretrained(half: nn.Module) -> bool:

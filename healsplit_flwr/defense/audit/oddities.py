@@ -43,7 +43,7 @@ def outlier_scores(features: Tensor, labels: Tensor, sound: Tensor, *, seed: int
     distances = torch.cat([(block @ inverse * block).sum(1) for block in unit.split(_BLOCK)])
     distances[core] /= (1 - distances[core]).clamp_min(1e-6)  # As if each had been left out of the core.
     logs = distances.clamp_min(1e-12).log()
-    usual, directions = median(logs).expand(len(logs)), functional.normalize(unit)
+    usual, directions = median(logs[rows]).expand(len(logs)), functional.normalize(unit)
     for label in labels[core].unique():
         # What lies within a class that is more varied than the others is measured against that class.
         members = core[labels[core] == label]
@@ -52,23 +52,25 @@ def outlier_scores(features: Tensor, labels: Tensor, sound: Tensor, *, seed: int
             along >= along[members].quantile(0.05) * _WITHIN, usual.maximum(median(logs[members])), usual
         )
     offsets = logs - usual
-    return (4 * (offsets / (1.4826 * median(offsets.abs())).clamp_min(1e-6) - _FAR)).sigmoid()
+    return (4 * (offsets / (1.4826 * median(offsets[rows].abs())).clamp_min(1e-6) - _FAR)).sigmoid()
 
 
 def duplicate_scores(words: Tensor, *, seed: int) -> Tensor:
     """From sketches (samples, words). Both samples of a pair score alike."""
     bits = torch.from_numpy(np.unpackbits(words.contiguous().numpy().view(np.uint8), axis=1))
-    signs, rng = (bits * 2.0 - 1) / bits.shape[1] ** 0.5, generator(seed, "trees")
+    rng = generator(seed, "trees")
     nearest = torch.full((len(bits), 2), 0.5)
     whole = len(bits) <= 8 * _LEAF
     for _ in range((1 if whole else _TREES) if len(bits) > 1 else 0):
         # In a large set, only the samples in one leaf of a random tree are compared.
         leaves = [torch.arange(len(bits))]
         while not whole and len(leaves[0]) > _LEAF:
-            along = signs @ torch.randn(signs.shape[1], generator=rng)
+            direction = torch.randn(bits.shape[1], generator=rng)
+            along = torch.cat([block.float() @ direction for block in bits.split(_BLOCK)])
             leaves = [half for rows in leaves for half in rows[along[rows].argsort()].chunk(2)]
         for rows in leaves:
-            nearest[rows] = nearest[rows].minimum((1 - _closest(signs[rows], _RIVALS)[0][:, [0, -1]]) / 2)
+            signs = (bits[rows] * 2.0 - 1) / bits.shape[1] ** 0.5
+            nearest[rows] = nearest[rows].minimum((1 - _closest(signs, _RIVALS)[0][:, [0, -1]]) / 2)
     # In a class of much the same outlines, a sample is close to many. A copy is far closer to one.
     bar = (nearest[:, 1] / 5).clamp(0.5 / bits.shape[1], _MOST_BITS)
     return 1 / (1 + (nearest[:, 0].clamp_min(0) / bar) ** 4)

@@ -1,12 +1,13 @@
 """Each sample's true class, from votes and from its client's errors. Tensors are (samples, classes)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from healsplit_flwr.defense.audit.heads import Heads
 from healsplit_flwr.defense.audit.tables import Errors, count_errors
 from healsplit_flwr.support.seeds import generator
 
@@ -38,12 +39,10 @@ class Labeling:
     teaching: Tensor
 
 
-def posterior(
-    score: Callable[[Tensor], Tensor], labeling: Labeling, start: Tensor, earlier: Tensor
-) -> Tensor:
+def posterior(heads: Heads, labeling: Labeling, start: Tensor, earlier: Tensor) -> Tensor:
     """Alternate between heads on the healed labels and tables on the heads' votes.
 
-    `score` fits heads to targets, first to the labels `start`. `earlier` holds log-votes from past rounds.
+    The heads begin from the labels `start`. `earlier` holds log-votes from past rounds.
     A sample whose label is not `known` keeps it.
     """
     known, classes = labeling.known, labeling.known.shape[1]
@@ -53,18 +52,19 @@ def posterior(
     teaching = labeling.teaching & counted
     if not teaching.any():
         return declared.float()
-    targets, model = functional.one_hot(start, classes).float(), _Model(classes)
+    targets, model = heads.first_targets(start, classes), _Model(classes)
     fitted = counted.nonzero()[:: int(counted.sum()) // _MOST_FITTED + 1, 0]
     offsets, likelihood = _UNKNOWN * ~known, None
     for number in range(_PASSES):
-        sources = torch.stack([_standardized(score(targets), known, counted), earlier], 2)
+        sources = torch.stack([_standardized(heads.scores(targets), known, counted), earlier], 2)
         votes = model.votes(sources, offsets).exp()
-        standing, belief = _standing(votes), functional.one_hot(votes.argmax(1), classes).float()
+        standing, guess = _standing(votes), functional.one_hot(votes.argmax(1), classes).float()
         sharpness = _sharpness(model.votes(sources, _UNKNOWN * ~known)[teaching].exp(), start[teaching])
+        # Sharp votes are taken at their word, or a head that has learned an error would explain it away.
+        anchors = ((standing < _ANCHORS) & (sharpness >= _SHARP))[:, None]
+        belief = guess
         if likelihood is not None:
-            # Sharp votes are taken at their word, or a head that has learned an error would explain it away.
-            anchors = (standing < _ANCHORS) & (sharpness >= _SHARP)
-            belief = torch.where(anchors[:, None], belief, functional.normalize(votes * likelihood, p=1))
+            belief = torch.where(anchors, guess, functional.normalize(votes * likelihood, p=1))
         errors = count_errors(labeling.declared, labeling.sites, belief * counted[:, None], standing)
         offsets, doubt = errors.mix.log() + _UNKNOWN * ~known, 1 - votes.amax(1, keepdim=True)
         freedom = min(1, errors.rate / _CARELESS) ** 2 * (number >= _PLAIN_PASSES)

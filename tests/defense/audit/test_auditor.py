@@ -3,15 +3,20 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 from torch.nn import functional
 
+from healsplit_flwr.defense.audit import dossiers
 from healsplit_flwr.defense.audit.advice import Advice
 from healsplit_flwr.defense.audit.auditor import Auditor, Dossier
+from healsplit_flwr.defense.audit.audits import Audits
+from healsplit_flwr.defense.audit.dossiers import Setting
 from healsplit_flwr.defense.audit.heads import Heads
 from healsplit_flwr.defense.audit.ledger import Ledger
 from healsplit_flwr.defense.audit.oddities import duplicate_scores, outlier_scores
+from healsplit_flwr.defense.healers.relabel import LabelErrors
 from healsplit_flwr.support.seeds import generator
-from healsplit_flwr.types import ISSUES
+from healsplit_flwr.types import ISSUES, Holding, Record
 
 CLASSES = 5
 
@@ -26,6 +31,16 @@ def auditor(features, labels, sites=6, classes=CLASSES):
     parts = zip(features.chunk(sites), labels.chunk(sites), strict=True)
     return Auditor(
         {str(n): Dossier(x, y, torch.zeros(len(y)), y) for n, (x, y) in enumerate(parts)}, classes, seed=0
+    )
+
+
+def findings(features, labels, sites, words):
+    holdings, sketches = {}, {}
+    for site, rows in enumerate(torch.arange(len(labels)).chunk(sites) if isinstance(sites, int) else sites):
+        holdings[str(site)] = Holding(Record(features[rows], labels[rows]), rows, b"")
+        sketches[str(site)] = functional.pad(words[rows], (0, 1))
+    return Audits().findings(
+        holdings, sketches, Setting(nn.Identity(), CLASSES, LabelErrors(), 0), frozen=True
     )
 
 
@@ -46,9 +61,10 @@ def test_the_heads_match_discriminant_analysis_without_their_own_fold():
     np.testing.assert_allclose(found[folds == 1], expected, atol=2e-4)
 
 
-@pytest.mark.parametrize("sites", [1, 6])
+@pytest.mark.parametrize(("sites", "room"), [(1, 9999), (6, 9999), (6, 1300)])
 @pytest.mark.parametrize("shift", [True, False])
-def test_scores_are_near_the_exact_posterior_and_calibrated(sites, shift):
+def test_scores_are_near_the_exact_posterior_and_calibrated(sites, room, shift, monkeypatch):
+    monkeypatch.setattr(dossiers, "MOST_VALUES", 64 * room)
     features, truth = blobs(1)
     rng, eye = generator(2), torch.eye(CLASSES)
     table = 0.7 * eye + 0.3 * (eye.roll(1, 1) if shift else (1 - eye) / (CLASSES - 1))
@@ -56,7 +72,7 @@ def test_scores_are_near_the_exact_posterior_and_calibrated(sites, shift):
     exact = functional.normalize((3 * features[:, :CLASSES]).softmax(1) * table[:, labels].T, p=1)
     best = 1 - exact.gather(1, labels[:, None])[:, 0] > 0.5
     scores = torch.zeros(len(labels))
-    found = auditor(features, labels, sites).findings(functional.pad(random_words(len(labels)), (0, 1)))
+    found = findings(features, labels, sites, random_words(len(labels)))
     for rows, own in zip(torch.arange(len(labels)).chunk(sites), found.values(), strict=True):
         chosen = own.issues == ISSUES.index("label")
         scores[rows[own.rows[chosen]]] = own.scores[chosen]
@@ -80,11 +96,9 @@ def test_a_class_that_one_site_holds_is_left_alone():
 @given(st.integers(0, 999), st.integers(1, 60), st.integers(1, 4), st.sampled_from([0.0, 1.0, 1e9]))
 def test_any_samples_give_valid_findings(seed, size, sites, scale):
     features, labels = blobs(seed, size)
-    for found in (
-        auditor(scale * features, labels % (1 + seed % CLASSES), sites)
-        .findings(torch.zeros(size, 5).long())
-        .values()
-    ):
+    for found in findings(
+        scale * features, labels % (1 + seed % CLASSES), sites, torch.zeros(size, 4).long()
+    ).values():
         assert ((found.scores > 0.5) & (found.scores <= 1)).all()
 
 
@@ -119,3 +133,13 @@ def test_evidence_adds_up_over_the_rounds():
     )
     votes, corrupt = (first + second).read(torch.tensor([5, 8, 4, 99]))
     assert votes.tolist() == [[0.625, 0.375], [1, 0], [0, 0], [0, 0]] and corrupt.tolist() == [0, 0.5, 0, 0]
+
+
+@pytest.mark.parametrize("admitted", [True, False])
+def test_a_heap_of_copies_at_one_site_makes_no_outliers_at_the_others(admitted):
+    features, labels = blobs(7, 3000)
+    words = random_words(3000)
+    features[600:], labels[600:] = features[600], 0
+    words[600:] = words[600] if admitted else words[600:]
+    found = findings(features, labels, [*torch.arange(600).chunk(4), torch.arange(600, 3000)], words)
+    assert sum(len(found[str(site)].rows) for site in range(4)) < 30
