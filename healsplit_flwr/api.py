@@ -6,9 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from healsplit_flwr.config import load_settings
 from healsplit_flwr.config.sources import read_toml
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch.audit import audit_data
+from healsplit_flwr.launch.given import INDEX, is_in_memory, stored_data
 from healsplit_flwr.launch.result import RunResult
 from healsplit_flwr.launch.run import launch
 from healsplit_flwr.launch.values import plain_settings
@@ -35,26 +37,39 @@ def run(
         )
     forget_files()
     layers = [read_toml(Path(config).expanduser()) if config else {}]
+    data = settings.pop("dataset") if is_in_memory(settings.get("dataset")) else None
     layers.append(plain_settings(settings, lasting_reference))
+    if data is not None:
+        layers.append(_stored(data, layers))
     with environment_kept():
         folder = launch(layers, resume=_path(resume), deployment=_path(deployment), progress=progress)
     return RunResult(folder.path)
 
 
 def audit(
-    data: str | PathLike[str],
+    data: str | PathLike[str] | pd.DataFrame,
     *,
     out: str | PathLike[str] | None = None,
     model: str | PathLike[str] | None = None,
     image_size: int | None = None,
     sites: bool = True,
     progress: bool = True,
+    **settings: Any,
 ) -> pd.DataFrame:
     """Do what `healsplit audit` does, and return the findings."""
-    name = None if model is None else str(model)
+    name, layers = None if model is None else str(model), [plain_settings(settings, lasting_reference)]
+    if isinstance(data, pd.DataFrame):
+        layers.append(_stored(data, layers))
+        data = layers[-1]["data-dir"]
     with environment_kept():
         folder, _ = audit_data(
-            Path(data), out=_path(out), model=name, image_size=image_size, sites=sites, progress=progress
+            Path(data),
+            layers,
+            out=_path(out),
+            model=name,
+            image_size=image_size,
+            sites=sites,
+            progress=progress,
         )
     return read_findings(folder)
 
@@ -62,6 +77,16 @@ def audit(
 def open_run(folder: str | PathLike[str]) -> RunResult:
     """Read a finished run."""
     return RunResult(Path(folder))
+
+
+def _stored(data: Any, layers: list[dict[str, Any]]) -> dict[str, Any]:
+    columns = load_settings(*layers).columns
+    stored = stored_data(data, label=columns.label, text=columns.text)
+    return (
+        stored | {"columns.id": columns.id, "columns.ignore": [*columns.ignore, INDEX]}
+        if columns.id
+        else stored
+    )
 
 
 def _path(value: str | PathLike[str] | None) -> Path | None:

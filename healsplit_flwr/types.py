@@ -30,7 +30,7 @@ class Backbone:
 
 @dataclass(frozen=True)
 class Task:
-    """What the whole federation agrees on: the class list and how an image becomes a tensor."""
+    """What the whole federation agrees on: the class list and how a sample becomes a tensor."""
 
     classes: tuple[str, ...]
     channels: int
@@ -38,6 +38,11 @@ class Task:
     mean: tuple[float, ...]
     """Per channel, for pixels scaled to [0, 1]; `std` likewise."""
     std: tuple[float, ...]
+    interpolation: Annotated[str, Field(exclude_if=lambda value: value == "bilinear")] = "bilinear"
+    kind: Annotated[str, Field(exclude_if=lambda value: value == "image")] = "image"
+    """The fields above describe images, and are empty for other kinds of input."""
+    layout: Annotated[str, Field(exclude_if=lambda value: not value)] = ""
+    """What such a kind needs to know instead, as JSON."""
     backbone: Annotated[Backbone | None, Field(exclude_if=lambda value: value is None)] = None
 
     def to_json(self) -> str:
@@ -45,12 +50,12 @@ class Task:
 
 
 class Samples(Protocol):
-    """Labeled images that are read a batch at a time."""
+    """Labeled samples that are read a batch at a time."""
 
     def __len__(self) -> int: ...
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return normalized float32 images (rows, channels, size, size) and int64 labels."""
+        """Return the model's inputs, such as normalized images, and int64 labels."""
         ...
 
 

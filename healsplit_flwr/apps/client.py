@@ -19,6 +19,11 @@ def evaluate(message: Message, context: Context) -> Message:
     return Message(work.evaluate(message.content, _site_file(context)), reply_to=message)
 
 
+@app.query("describe")
+def describe(message: Message, context: Context) -> Message:
+    return Message(work.describe(message.content, _site_file(context)), reply_to=message)
+
+
 @app.query("audit")
 def audit(message: Message, context: Context) -> Message:
     return Message(auditing.hand_in(message.content, _site_file(context)), reply_to=message)

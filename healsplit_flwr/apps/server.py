@@ -12,7 +12,7 @@ from flwr.serverapp import Grid, ServerApp
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, CoordinatorFile, read_sites
 from healsplit_flwr.coordinator.deployment import run_deployment
-from healsplit_flwr.coordinator.plan import plan_deployment, plan_simulation
+from healsplit_flwr.coordinator.plan import check_deployment, plan_simulation
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.reporting.report import write_report
@@ -53,5 +53,5 @@ def _new_folder(config: dict[str, Any], coordinator: CoordinatorFile | None) -> 
     if not coordinator:
         return RunFolder.create(plan_simulation(load_settings(config)).settings)
     settings = load_settings(config, {"attack": "none"})
-    plan_deployment(settings, list(read_sites(coordinator).values()))
+    check_deployment(settings, list(read_sites(coordinator).values()))
     return RunFolder.create(settings, deployed=True)

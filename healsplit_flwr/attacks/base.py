@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from healsplit_flwr.config import ClientSettings, DefenseSettings
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models import Halves
 from healsplit_flwr.types import Samples, Task, Weights
 
@@ -86,3 +87,9 @@ class Attack:
 def require_class(option: str, label: object, task: Task) -> None:
     if not isinstance(label, int) or not 0 <= label < len(task.classes):
         raise ValueError(f"{option} must be a class number from 0 to {len(task.classes) - 1}, not {label!r}")
+
+
+def require_floats(task: Task) -> None:
+    kind = kind_of(task)
+    if not kind.prepare(kind.example(1)).is_floating_point():
+        raise ValueError(f"it adds to a sample's values, which has no meaning for {kind.description}")

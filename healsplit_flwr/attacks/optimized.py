@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from healsplit_flwr.attacks.base import Attack, AttackContext
+from healsplit_flwr.attacks.base import Attack, AttackContext, require_floats
 from healsplit_flwr.attacks.samples import spread
 from healsplit_flwr.attacks.surrogate import surrogate
 from healsplit_flwr.split.loss import task_loss
@@ -45,6 +45,10 @@ class _Optimized(Attack):
 @dataclass(kw_only=True)
 class OptimizedInputs(_Optimized):
     summary = "Perturbs the images to raise a surrogate model's loss"
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        require_floats(task)
 
     def inputs(self, images: Tensor, labels: Tensor, context: AttackContext) -> tuple[Tensor, Tensor]:
         back = surrogate(context)

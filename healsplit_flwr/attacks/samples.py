@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from healsplit_flwr.attacks.base import Attack, AttackContext, require_class
+from healsplit_flwr.attacks.base import Attack, AttackContext, require_class, require_floats
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Task
 
@@ -19,6 +19,9 @@ class InputNoise(Attack):
     summary = "Adds Gaussian noise to the images"
 
     strength: float = 10.0
+
+    def check(self, task: Task) -> None:
+        require_floats(task)
 
     def inputs(self, images: Tensor, labels: Tensor, context: AttackContext) -> tuple[Tensor, Tensor]:
         return images + self.strength * torch.randn(images.shape, generator=context.rng), labels
@@ -81,6 +84,8 @@ class Backdoor(Attack):
 
     def check(self, task: Task) -> None:
         require_class("target", self.target, task)
+        if task.kind != "image":
+            raise ValueError("it stamps a corner of an image, which this data does not have")
 
     def stamp(self, images: Tensor, task: Task) -> Tensor:
         """Blend in the trigger, a sixth of the side wide. The strength is its opacity."""

@@ -5,12 +5,16 @@ from typing import Annotated
 
 import typer
 
+from healsplit_flwr.cli.options import Assignments
+from healsplit_flwr.config.sources import parse_assignment
 from healsplit_flwr.launch.audit import ENCODER, IMAGE_SIZE, audit_data
 from healsplit_flwr.launch.display import show_findings
 
 
 def audit(
-    data: Annotated[Path, typer.Argument(help="A folder of class folders or of sites, or a manifest.")],
+    data: Annotated[
+        Path, typer.Argument(help="A folder of class folders or of sites, a manifest, or texts or rows.")
+    ],
     out: Annotated[
         Path | None, typer.Option(help="The folder to write.", show_default="a new one under runs/")
     ] = None,
@@ -21,6 +25,17 @@ def audit(
         int | None, typer.Option(help="In pixels.", show_default=f"{IMAGE_SIZE}, or --model's own")
     ] = None,
     sites: Annotated[bool, typer.Option(help="Read a tree that looks like site/class/ as sites.")] = True,
+    assignments: Assignments = None,
 ) -> None:
     """Find the wrong labels, corrupt files, outliers and duplicates in your data. Trains nothing."""
-    show_findings(*audit_data(data, out=out, model=model, image_size=image_size, sites=sites, progress=True))
+    show_findings(
+        *audit_data(
+            data,
+            [parse_assignment(text) for text in assignments or ()],
+            out=out,
+            model=model,
+            image_size=image_size,
+            sites=sites,
+            progress=True,
+        )
+    )

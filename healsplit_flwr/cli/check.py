@@ -17,6 +17,7 @@ from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
 from healsplit_flwr.data import Dataset, Inspection, Partition, inspect_dataset, partition
 from healsplit_flwr.data.source import first_few
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models import Halves
 from healsplit_flwr.models.hub.halves import FEATURES, cut_shapes
 
@@ -74,7 +75,14 @@ def _report(settings: Settings, console: Console, warnings: list[str], problems:
         sample_bytes = halves.sample_bytes
         shape = " x ".join(map(str, halves.cut_shape))
         console.print()
-        _say(console, f"Model {settings.model}: the cut is {shape}, {_bytes(sample_bytes)} a sample", "bold")
+        if start.task.layout:
+            dataset.for_task(start.task)
+            _say(console, f"The model takes {kind_of(start.task).description}.")
+        _say(
+            console,
+            f"Model {start.settings.model}: the cut is {shape}, {_bytes(sample_bytes)} a sample",
+            "bold",
+        )
         if start.task.backbone:
             _show_cuts(console, cut_shapes(start.source, start.task), settings.cut or FEATURES)
         if len(sizes):
@@ -99,7 +107,8 @@ def _show_data(console: Console, settings: Settings, dataset: Dataset) -> None:
     task = dataset.task
     splits = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
     counts = {name: _class_counts(dataset, indices) for name, indices in splits.items()}
-    images = f"{len(dataset.labels):,} images of {task.channels} x {task.size} x {task.size}"
+    kind = kind_of(task)
+    images = f"{len(dataset.labels):,} {kind.noun if kind.surveyed else kind.description}"
     _say(console, f"Data set {settings.dataset}: {images} in {len(task.classes):,} classes", "bold")
     table = _table("class", *splits)
     for row in _extremes(counts["training"], _CLASS_ROWS):
@@ -188,16 +197,16 @@ def _show_traffic(
 def _show_unreadable(console: Console, inspection: Inspection, skip: bool) -> None:
     if not (bad := len(inspection.unreadable)):
         return
-    good = len(inspection.dataset.labels)
+    good, noun = len(inspection.dataset.labels), kind_of(inspection.dataset.task).noun
     console.print()
-    _say(console, f"Unreadable or missing images, left out of the figures above: {bad:,}", "bold")
+    _say(console, f"Unreadable or missing {noun}, left out of the figures above: {bad:,}", "bold")
     for image in inspection.unreadable:
         _say(console, f"  {image}")
     if not good:
         raise HealSplitError("No image can be read. Check data-dir and the paths.")
     if not skip:
         raise HealSplitError(
-            f"{bad:,} of {bad + good:,} images cannot be read. "
+            f"{bad:,} of {bad + good:,} {noun} cannot be read. "
             "Repair or remove them, or set skip-unreadable to leave them out."
         )
 

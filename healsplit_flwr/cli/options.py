@@ -15,8 +15,8 @@ Layers = list[dict[str, Any]]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting.")]
 
 _FLAGS = {
-    "dataset": "A data set from `healsplit list`.",
-    "data_dir": "The data set's folder, or a manifest's file.",
+    "dataset": "A data set from `healsplit list`, or file.py:function.",
+    "data_dir": "The data set's folder, or its file.",
     "model": "A model from `healsplit list`, a Hugging Face id, a folder, or file.py:function.",
     "image_size": "The side of an image in pixels; 0 is the model's or the data set's own.",
     "start_from": "An earlier run, whose model this one starts from.",

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from healsplit_flwr.client.setup import Client, discreet, prepare
 from healsplit_flwr.data import Subset
-from healsplit_flwr.data.sketches import sketch_all
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.findings import FINDINGS
 from healsplit_flwr.split.passing import Passed, pass_all
@@ -26,8 +25,9 @@ _BATCH = 64
 def hand_in(content: RecordDict, site_file: str | None) -> RecordDict:
     """Deposit every training sample, as the run's last client half gives it."""
     client = prepare(content, site_file)
+    assert isinstance(client.share.train, Subset)
     samples = client.frozen_samples(drawn=False)[0] if client.frozen else _passed(client)
-    client.deposit(samples, sketches=sketch_all(client.share.train, client.order.task))
+    client.deposit(samples, sketches=client.share.train.sketches())
     return RecordDict()
 
 

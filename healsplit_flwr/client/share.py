@@ -6,11 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 from healsplit_flwr.config import ClientSettings
-from healsplit_flwr.config.groups import DataSettings, OddSite
+from healsplit_flwr.config.groups import Columns, DataSettings, OddSite
 from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.data import Dataset, load_dataset, partition
 from healsplit_flwr.data.partitions import held_out_share
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.plugins import absolute_reference
 from healsplit_flwr.transport.messages import Order, Role
 from healsplit_flwr.types import Samples, Task
 
@@ -44,14 +45,16 @@ def load_share(task: Task, role: Role, settings: ClientSettings) -> Share:
 
 def local_settings(order: Order, site: SiteFile) -> ClientSettings:
     """A site chooses its own files. The classes and the image shape are the federation's."""
+    images = order.task.kind == "image"
     return order.settings.only(
         ClientSettings,
-        dataset=site.dataset or order.settings.dataset,
+        columns=order.settings.columns if site.columns == Columns() else site.columns,
+        dataset=absolute_reference(site.dataset) or order.settings.dataset,
         data_dir=str(site.data_dir or ""),
         corrections=str(site.corrections or ""),
         classes=order.task.classes,
-        image_size=order.task.size,
-        channels=order.task.channels,
+        image_size=order.task.size if images else 0,
+        channels=order.task.channels if images else 0,
         clients=site.num_partitions,
         partition=order.settings.partition if site.num_partitions > 1 else "iid",
         odd_site=OddSite(),

@@ -1,5 +1,6 @@
 """A client's work for one message. Its result depends on no earlier one."""
 
+import json
 import os
 import socket
 import time
@@ -9,8 +10,10 @@ import torch
 from flwr.app import ConfigRecord, MetricRecord, RecordDict
 from torch import Tensor
 
-from healsplit_flwr.client.setup import Client, prepare
+from healsplit_flwr.client.setup import Client, log, prepare
+from healsplit_flwr.data import Subset
 from healsplit_flwr.data.augmentation import augmented
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.split.evaluation import batches
 from healsplit_flwr.split.learner import Learner
 from healsplit_flwr.split.loop import draw_epochs, train_client
@@ -55,6 +58,17 @@ def evaluate(content: RecordDict, site_file: str | None) -> RecordDict:
                 batch.validation = validation
                 ask(batch)
     return RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: len(samples) - validation})})
+
+
+def describe(content: RecordDict, site_file: str | None) -> RecordDict:
+    """Summarize the training samples, for the layout that all sites will share."""
+    client = prepare(content, site_file)
+    data = client.share.train
+    assert isinstance(data, Subset)
+    for note in data.dataset.notes:
+        log.warning("%s", note)
+    summary = kind_of(client.order.task).summarize(data.dataset.pixels, data.indices)
+    return RecordDict({messages.SUMMARY: ConfigRecord({"json": json.dumps(summary)})})
 
 
 @dataclass

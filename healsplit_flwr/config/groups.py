@@ -19,11 +19,26 @@ class OddSite(Group):
     sole_class: str = ""
 
 
+class Columns(Group):
+    """What the columns of a file of texts or rows are called."""
+
+    label: str = "label"
+    text: str = "text"
+    site: str = "site"
+    split: str = "split"
+    group: str = "group"
+    true_label: str = "true_label"
+    id: str = ""
+    ignore: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
+
+
 class DataSettings(Group):
     dataset: str = "mnist-5k"
     data_dir: str = ""
     classes: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
+    columns: Columns = later(Columns())
     image_size: int = Field(default=0, ge=0, le=1024)
+    interpolation: Literal["", "bilinear", "bicubic"] = later("")
     channels: Annotated[Literal[0, 1, 3], BeforeValidator(int)] = 0
     test_ratio: float = Field(default=0.2, ge=0, lt=1)
     validation_ratio: float = Field(default=0.1, ge=0, lt=1)

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat,
 from pydantic import AfterValidator, Field, model_validator
 
 from healsplit_flwr.config.base import Group, Options, later
+from healsplit_flwr.config.groups import Columns
 from healsplit_flwr.config.server import Limits
 from healsplit_flwr.config.sources import parse, read_toml
 from healsplit_flwr.errors import HealSplitError
@@ -95,6 +96,7 @@ class SiteFile(HostFile):
     main_server: HostPort
     dataset: str = ""
     data_dir: Path | None = None
+    columns: Columns = later(Columns())
     model_dir: Path | None = later(None)
     """Where this site keeps a pretrained model, if not under the run's name for it."""
     corrections: Path | None = later(None)

@@ -8,9 +8,14 @@ from pydantic import Field, model_validator
 from healsplit_flwr.config.base import Group, Options, later
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.config.server import DefenseSettings, Limits
+from healsplit_flwr.support.plugins import is_reference
 from healsplit_flwr.support.seeding import derive_seed
 
-OWN_DATA = ("folder", "manifest")
+_MODELS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "table": "mlp"}
+
+
+def is_own_data(dataset: str) -> bool:
+    return dataset in ("folder", "manifest", "text", "table", "arrays") or is_reference(dataset)
 
 
 class ClientSettings(TrainingSettings, ModelSettings, DataSettings):
@@ -90,9 +95,16 @@ class Settings(AttackSettings, FederationSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _spare_own_data(cls, values: Any) -> Any:
-        """Only a benchmark is attacked without being asked."""
-        if isinstance(values, dict) and values.get("attack", "auto") == "auto":
-            own = values.get("dataset") in OWN_DATA
-            return values | {"attack": "none" if own else cls.model_fields["attack"].default}
+    def _follow_the_data(cls, values: Any) -> Any:
+        """Only a benchmark is attacked without being asked, and each kind of input has its own model."""
+        if not isinstance(values, dict):
+            return values
+        dataset, defaults = (
+            str(values.get("dataset")),
+            {key: cls.model_fields[key].default for key in ("attack", "model")},
+        )
+        if values.get("attack", "auto") == "auto":
+            values = values | {"attack": "none" if is_own_data(dataset) else defaults["attack"]}
+        if dataset in _MODELS and values.get("model", defaults["model"]) == defaults["model"]:
+            values = values | {"model": _MODELS[dataset]}
         return values

@@ -82,6 +82,7 @@ def load_settings(*layers: Mapping[str, Any]) -> Settings:
     return settings.only(
         Settings,
         model=_absolute_model(settings.model),
+        dataset=absolute_reference(settings.dataset),
         strategy=absolute_reference(settings.strategy),
         attack="+".join(absolute_reference(name.strip()) for name in settings.attack.split("+")),
         **{name: str(Path(path).expanduser().resolve()) for name, path in paths.items() if path},

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
+from typing import Any
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -12,6 +13,7 @@ from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_secret, read_sites
 from healsplit_flwr.coordinator.plan import plan_deployment
 from healsplit_flwr.coordinator.runner import Runner
+from healsplit_flwr.coordinator.survey import survey_sites
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.reporting.scores import Truth
@@ -19,7 +21,7 @@ from healsplit_flwr.strategy.federation import Roster
 from healsplit_flwr.support.locks import holding
 from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.transport.control import Control
-from healsplit_flwr.types import Weights
+from healsplit_flwr.types import Task, Weights
 
 log = logging.getLogger("flwr")
 
@@ -31,7 +33,11 @@ def run_deployment(grid: Grid, folder: RunFolder, coordinator: CoordinatorFile) 
         closing(Control(endpoint, read_secret(coordinator.credential_file))) as control,
     ):
         sites = Deployment(coordinator, settings)
-        Runner(plan_deployment(settings, sites.names), folder, grid, control, sites).run()
+
+        def survey(fitted: Settings, task: Task) -> list[Any]:
+            return survey_sites(grid, sites.online(grid, fewest=len(sites.names)), fitted, task)
+
+        Runner(plan_deployment(settings, sites.names, survey=survey), folder, grid, control, sites).run()
 
 
 def only_run(coordinator: CoordinatorFile) -> AbstractContextManager[None]:

@@ -1,12 +1,17 @@
 """The task and the first weights that a run's settings imply."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from healsplit_flwr.config import ModelSettings, Settings
+from healsplit_flwr.coordinator.survey import survey_shards
 from healsplit_flwr.data import describe_task
 from healsplit_flwr.data.augmentation import build_transform
+from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.inputs import KINDS, kind_of
 from healsplit_flwr.models import Halves, build_halves
 from healsplit_flwr.models.hub.files import Preprocessing, find_folder, is_pretrained
 from healsplit_flwr.models.hub.halves import with_backbone
@@ -16,9 +21,12 @@ from healsplit_flwr.reporting.folder import MODEL
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Task
 
+Survey = Callable[[Settings, Task], list[Any]]
+
 
 @dataclass(frozen=True)
 class Start:
+    settings: Settings
     task: Task
     halves: Halves
     source: ModelSettings
@@ -27,21 +35,33 @@ class Start:
 
 def fitted_to_model(settings: Settings) -> Settings:
     """A pretrained model has its own shape of image."""
-    if not is_pretrained(settings.model):
+    if not is_pretrained(settings.model) or find_source(settings.dataset).kind != "image":
         return settings
     wanted = Preprocessing.of(find_folder(_source(settings).model))
     size, channels = settings.image_size or wanted.size, settings.channels or len(wanted.mean)
     if channels != len(wanted.mean):
         raise HealSplitError(f"{settings.model} takes {len(wanted.mean)} channels. Set channels to 0.")
-    return settings.only(Settings, image_size=size, channels=channels)
+    interpolation = settings.interpolation or wanted.interpolation
+    return settings.only(Settings, image_size=size, channels=channels, interpolation=interpolation)
 
 
-def prepare_model(settings: Settings) -> Start:
-    """`settings` are fitted to the model."""
-    task, source, origin = describe_task(settings.for_clients()), _source(settings), _origin(settings)
+def needs_survey(settings: Settings) -> bool:
+    return KINDS[find_source(settings.dataset).kind].surveyed
+
+
+def prepare_model(settings: Settings, survey: Survey = survey_shards) -> Start:
+    """`settings` are fitted to the model. `survey` gives the clients' summaries, if the kind needs them."""
+    origin, task = _origin(settings), describe_task(settings.for_clients())
+    if needs_survey(settings):
+        task = _with_layout(task, settings, origin, survey)
+    if not task.size and settings.model == Settings().model:
+        settings = settings.only(Settings, model="mlp")
+    source = _source(settings)
     if is_pretrained(settings.model):
-        wanted = Preprocessing.of(find_folder(source.model))
-        task = with_backbone(replace(task, mean=wanted.mean, std=wanted.std), source)
+        if task.kind == "image":
+            wanted = Preprocessing.of(find_folder(source.model))
+            task = replace(task, mean=wanted.mean, std=wanted.std)
+        task = with_backbone(task, source)
     elif origin and (earlier := read_model(origin)[0].task).channels == task.channels:
         task = replace(task, mean=earlier.mean, std=earlier.std)
     halves = build_halves(source, task, derive_seed(settings.seed, "initial weights"))
@@ -51,7 +71,20 @@ def prepare_model(settings: Settings) -> Start:
         raise HealSplitError(
             "A frozen half sends each sample once, so it cannot augment. Set unfreeze, or drop augment."
         )
-    return Start(task, halves, source)
+    return Start(settings, task, halves, source)
+
+
+def _with_layout(task: Task, settings: Settings, origin: Path | None, survey: Survey) -> Task:
+    """A run keeps the layout that its model, or the one that it starts from, was built for."""
+    stored = Path(settings.out) / MODEL if settings.out and (Path(settings.out) / MODEL).exists() else origin
+    earlier = read_model(stored)[0].task if stored else task
+    layout = earlier.layout if earlier.kind == task.kind else ""
+    task = replace(task, layout=layout or kind_of(task).agree(survey(settings, task)))
+    shape = kind_of(task).example(1).shape[1:]
+    # A tensor that is shaped like an image suits the models for images.
+    return (
+        replace(task, channels=shape[0], size=shape[1]) if len(shape) == 3 and shape[1] == shape[2] else task
+    )
 
 
 def _origin(settings: Settings) -> Path | None:

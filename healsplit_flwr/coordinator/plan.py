@@ -12,9 +12,10 @@ from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.attacks import Attack
 from healsplit_flwr.attacks.registry import build_attacks, check_frozen, find_attacks
 from healsplit_flwr.config import ModelSettings, Settings
-from healsplit_flwr.config.settings import OWN_DATA
-from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
-from healsplit_flwr.data import Dataset, Subset, load_dataset, partition
+from healsplit_flwr.config.settings import is_own_data
+from healsplit_flwr.coordinator.model import Survey, fitted_to_model, needs_survey, prepare_model
+from healsplit_flwr.coordinator.survey import survey_shards
+from healsplit_flwr.data import Dataset, Subset, describe_task, load_dataset, partition
 from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.data.root import load_root
 from healsplit_flwr.errors import HealSplitError
@@ -61,7 +62,7 @@ class Plan:
     @property
     def knows_poison(self) -> bool:
         """A benchmark is taken to be clean, and so is a user's data once the user has it attacked."""
-        return self.cast is not None and (self.settings.dataset not in OWN_DATA or bool(self.cast.attacks))
+        return self.cast is not None and (not is_own_data(self.settings.dataset) or bool(self.cast.attacks))
 
     @property
     def headline(self) -> str:
@@ -102,7 +103,7 @@ def check_cells(cells: Iterable[Settings]) -> None:
             key := (settings.dataset, settings.data_dir, settings.image_size, settings.channels)
         ) not in loaded:
             loaded[key] = load_dataset(settings.for_clients(), progress=True)
-        build_attacks(settings, loaded[key].task)
+        build_attacks(settings, prepare_model(settings).task if needs_survey(settings) else loaded[key].task)
     for (one, first), (other, second) in combinations(loaded.items(), 2):
         if {one[0], other[0]} == {"mnist", "fashion-mnist"} and np.array_equal(first.labels, second.labels):
             raise HealSplitError(
@@ -113,7 +114,8 @@ def check_cells(cells: Iterable[Settings]) -> None:
 def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     check_names(settings)
     settings = fitted_to_model(settings)
-    shared, start = settings.for_clients(), prepare_model(settings)
+    start = prepare_model(settings)
+    settings, shared = start.settings, start.settings.for_clients()
     task, halves, attacks = start.task, start.halves, build_attacks(settings, start.task)
     if halves.frozen:
         check_frozen(settings)
@@ -144,15 +146,31 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     return Plan(settings, task, halves, new_strategy, dataset, root, cast, warnings, start.source)
 
 
-def plan_deployment(settings: Settings, sites: Sequence[str], *, progress: bool = False) -> Plan:
+def check_deployment(settings: Settings, sites: Sequence[str], *, progress: bool = False) -> Plan | None:
+    """Before any site is asked. There is no plan yet if the model's input depends on their answers."""
+    if not needs_survey(settings):
+        return plan_deployment(settings, sites, progress=progress)
+    _choose_deployed(settings, sites)
+    describe_task(settings.for_clients())
+    return None
+
+
+def _choose_deployed(settings: Settings, sites: Sequence[str]) -> Callable[[Federation], SplitStrategy]:
+    check_board(settings)
+    check_model_name(settings)
     if settings.attack != "none":
         raise HealSplitError(
             "In a deployment a site attacks only if its own site.toml says so. Set attack to none."
         )
-    new_strategy = choose_strategy(settings, clients=len(sites), attackers=None)
-    check_board(settings)
-    settings = fitted_to_model(settings)
-    shared, start = settings.for_clients(), prepare_model(settings)
+    return choose_strategy(settings, clients=len(sites), attackers=None)
+
+
+def plan_deployment(
+    settings: Settings, sites: Sequence[str], *, progress: bool = False, survey: Survey = survey_shards
+) -> Plan:
+    new_strategy = _choose_deployed(settings, sites)
+    start = prepare_model(fitted_to_model(settings), survey)
+    settings, shared = start.settings, start.settings.for_clients()
     task, dataset, root = start.task, None, None
     if settings.evaluation == "central" or shared.root_samples:
         dataset = load_dataset(shared, progress).for_task(task)
@@ -182,7 +200,7 @@ def _root(settings: Settings, task: Task, drawn: Subset | None, warnings: list[s
         if settings.root_dir and settings.strategy.startswith("healsplit"):
             warnings.append("root-dir is not used, because defense.trust is not root.")
         return None
-    root = load_root(Path(settings.root_dir), task) if settings.root_dir else drawn
+    root = load_root(Path(settings.root_dir), task, settings) if settings.root_dir else drawn
     assert root is not None
     if settings.strategy.startswith("healsplit"):
         warnings += check_root(torch.from_numpy(root.labels), task)

@@ -26,6 +26,8 @@ def build_transform(settings: TrainingSettings, task: Task) -> Transform | None:
         raise HealSplitError(f"augment-options has options for {name}, which augment does not name.")
     if not settings.augment:
         return None
+    if task.kind != "image":
+        raise HealSplitError("augment is for images. Your own Dataset may transform its samples itself.")
     from torchvision.transforms import v2  # Takes seconds to import.
 
     kinds = {

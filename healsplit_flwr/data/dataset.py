@@ -3,31 +3,21 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from healsplit_flwr.data.images import normalize
+from healsplit_flwr.data.source import Unreadable
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.types import Task
 
 UNKNOWN, NO_CLASS = -1, -2
 """A true label that is not given, and one that is none of the classes."""
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """An image that is missing or cannot be decoded. `line` is its line in the table that lists it."""
-
-    path: Path
-    line: int | None
-    cause: str
-
-    def __str__(self) -> str:
-        return (f"line {self.line}: " if self.line else "") + f"{self.path}: {self.cause}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +25,8 @@ class Dataset:
     """All readable samples. Callers in one process share the arrays, and must not write to them."""
 
     task: Task
-    pixels: np.ndarray
-    """Memory-mapped uint8 (samples, channels, size, size)."""
+    pixels: Any
+    """The stored samples, by row: for images, a memory map. Other kinds need `for_task` first."""
     labels: np.ndarray
     train: np.ndarray
     validation: np.ndarray
@@ -55,12 +45,7 @@ class Dataset:
 
     def for_task(self, task: Task) -> "Dataset":
         """The same samples, normalized as the run's model needs them."""
-        own = self.task
-        if (own.classes, own.channels, own.size) != (task.classes, task.channels, task.size):
-            raise HealSplitError(
-                f"The data is read as {own}, but the run needs {replace(task, backbone=None)}."
-            )
-        return replace(self, task=task)
+        return _for_task(self, task)
 
     def subset(self, indices: ArrayLike, *, contrast: float = 1.0) -> "Subset":
         indices = np.asarray(indices, np.int64)
@@ -92,11 +77,25 @@ class Subset:
         return torch.from_numpy(np.asarray(self.dataset.pixels[self.indices[rows.cpu().numpy()]]))
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        images = normalize(self.stored(rows), self.dataset.task).mul_(self.contrast)
-        return images, torch.from_numpy(self.labels[rows.cpu().numpy()])
+        inputs = kind_of(self.dataset.task).prepare(self.stored(rows))
+        return inputs if self.contrast == 1 else inputs * self.contrast, torch.from_numpy(
+            self.labels[rows.cpu().numpy()]
+        )
+
+    def sketches(self) -> Tensor:
+        return kind_of(self.dataset.task).sketches(map(self.stored, torch.arange(len(self)).split(256)))
 
     def detached(self) -> "Subset":
         """A copy in memory, through which the rest of the data set cannot be reached."""
         rows, none, source = np.arange(len(self)), np.empty(0, np.int64), self.dataset
         pixels, sites = np.array(source.pixels[self.indices]), source.sites[self.indices]
         return Dataset(source.task, pixels, self.labels, rows, none, none, sites).subset(rows)
+
+
+@lru_cache(maxsize=2)  # A Ray worker plays many clients of one run.
+def _for_task(dataset: Dataset, task: Task) -> Dataset:
+    own, kind = dataset.task, kind_of(task)
+    sized = task.kind != "image" or (own.channels, own.size) == (task.channels, task.size)
+    if (own.classes, own.kind) != (task.classes, task.kind) or not sized:
+        raise HealSplitError(f"The data is read as {own}, but the run needs {replace(task, backbone=None)}.")
+    return replace(dataset, task=task, pixels=kind.arrange(dataset.pixels) if task.layout else dataset.pixels)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,16 +12,18 @@ from PIL import Image
 
 from healsplit_flwr.data.cache import cached_folder, damaged, fingerprint
 from healsplit_flwr.data.images import UnreadableImage, fit_image, read_image
-from healsplit_flwr.data.source import Catalog, Packed
+from healsplit_flwr.data.source import Catalog, Loaded, Packed
 from healsplit_flwr.support.progress import tracked
 from healsplit_flwr.types import Task
 
 _CHUNK = 256
 
 
-def decode(catalog: Catalog, task: Task, progress: bool) -> tuple[np.ndarray, dict[int, str]]:
+def decode(catalog: Catalog, task: Task, progress: bool) -> tuple[Any, dict[int, str]]:
     """Return the readable images, uint8 (samples, channels, size, size), and why each other one is not."""
     images, count = catalog.images, len(catalog.labels)
+    if isinstance(images, Loaded):
+        return images.values, {}
     shape = (task.channels, task.size, task.size)
     if isinstance(images, Packed) and images.pixels.shape[1:] == shape:
         return images.pixels, {}
@@ -46,7 +49,8 @@ def decode(catalog: Catalog, task: Task, progress: bool) -> tuple[np.ndarray, di
                     file.write(result.tobytes())
         (folder / "unreadable.json").write_text(json.dumps(causes))
 
-    key = fingerprint([], images.key, shape) if isinstance(images, Packed) else fingerprint(images, shape)
+    form = shape, task.interpolation
+    key = fingerprint([], images.key, form) if isinstance(images, Packed) else fingerprint(images, form)
     entry = cached_folder(key, fill)
     try:
         stored = json.loads((entry / "unreadable.json").read_text())

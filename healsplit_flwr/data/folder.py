@@ -7,7 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.images import IMAGE_SUFFIXES
+from healsplit_flwr.data.dicom import patients
+from healsplit_flwr.data.images import is_image
 from healsplit_flwr.data.source import SPLIT_NAMES, Catalog, Source, data_path, first_few, visible
 from healsplit_flwr.errors import HealSplitError
 
@@ -22,7 +23,7 @@ def read_class_folders(root: Path, *, by_site: bool = False) -> Catalog:
         for folder in _folders(part, ignored):
             classes.add(label := _name(folder))
             for path in files_below(folder):
-                if path.suffix.lower() in IMAGE_SUFFIXES:
+                if is_image(path):
                     images.append(path)
                     labels.append(label)
                     splits.append(split)
@@ -35,10 +36,14 @@ def read_class_folders(root: Path, *, by_site: bool = False) -> Catalog:
         raise HealSplitError(
             " ".join([f"{root} has no class folders with images. Set data-dir to {_EXPECTED}.", *warnings])
         )
+    groups = patients(images)
+    if torn := len({pair for pair in zip(groups, splits, strict=True) if pair[0]}) - len(set(groups) - {""}):
+        warnings.append(f"{torn:,} patients lie in more than one split, which flatters the test score.")
     return Catalog(
         images,
         labels,
         [split or "train" for split in splits] if any(splits) else (),
+        groups=groups,
         sites=sites if by_site else (),
         names=[path.relative_to(root).as_posix() for path in images],
         declared_classes=sorted(classes),
@@ -87,7 +92,7 @@ def _folders(parent: Path, ignored: list[Path]) -> list[Path]:
 def _has_images(folder: Path) -> bool:
     """Whether it looks like a class. A stray logo does not make a site one."""
     entries = visible(folder)
-    own = sum(path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir() for path in entries)
+    own = sum(is_image(path) and not path.is_dir() for path in entries)
     below = (file for path in entries if path.is_dir() for file in files_below(path))
     return own > 0 and sum(1 for _ in islice(below, _STRAY * own)) < _STRAY * own
 

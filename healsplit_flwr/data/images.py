@@ -7,7 +7,10 @@ import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from healsplit_flwr.data import dicom
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.inputs import kind_of
+from healsplit_flwr.support.extras import MissingExtra
 from healsplit_flwr.types import Task
 
 MAX_PIXELS = 64_000_000
@@ -30,16 +33,22 @@ class UnreadableImage(HealSplitError):
         return f"Cannot read {self.path}: {self.cause}."
 
 
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES or dicom.is_dicom(path)
+
+
 def read_image(path: Path | str, task: Task) -> Tensor:
     """Decode a file into uint8 pixels (channels, size, size), or raise `UnreadableImage`."""
     try:
+        if dicom.is_dicom(path):
+            return torch.from_numpy(fit_image(dicom.render(path, MAX_PIXELS), task))
         with Image.open(path, formats=_FORMATS) as image:
             # Only the header has been read so far.
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(_TOO_LARGE)
             ImageOps.exif_transpose(image, in_place=True)
             return torch.from_numpy(fit_image(image, task))
-    except MemoryError:
+    except (MemoryError, MissingExtra):
         raise  # Not the file's fault, so the cache must not remember it as unreadable.
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         raise UnreadableImage(path, _cause(error)) from error
@@ -52,23 +61,22 @@ def fit_image(image: Image.Image, task: Task) -> np.ndarray:
         # Dropping alpha would expose whatever color hides under it, often black under black ink.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if task.channels == 1 else "RGB")
-    pixels = np.asarray(image.resize((task.size, task.size), Image.Resampling.BILINEAR))
+    pixels = np.asarray(image.resize((task.size, task.size), Image.Resampling[task.interpolation.upper()]))
     return np.atleast_3d(pixels).transpose(2, 0, 1).copy()
 
 
 def normalize(images: Tensor, task: Task) -> Tensor:
     """Turn uint8 pixels (..., channels, size, size) into the float32 input of the model."""
-    mean = torch.tensor(task.mean, device=images.device).view(-1, 1, 1)
-    std = torch.tensor(task.std, device=images.device).view(-1, 1, 1)
-    return (images.float() / 255 - mean) / std
+    return kind_of(task).preparation().to(images.device)(images)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Scale deep gray images, which Pillow's own conversion would clip at 255."""
     if not image.mode.startswith(("I", "F")):
         return image
-    white = 1 if image.mode == "F" else 65535
     values = np.asarray(image, dtype=np.float32)
+    # Scanners and microscopes write 12 or 14 bits into a file of 16.
+    white = 1 if image.mode == "F" else next((top for top in (4095, 16383) if values.max() <= top), 65535)
     if not (values.min() >= 0 and values.max() <= white):
         raise ValueError(f"its values are not all between 0 and {white}; save it with 8 or 16 bits")
     return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))

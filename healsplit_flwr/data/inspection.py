@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.dataset import Dataset, Unreadable
+from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.loading import assemble
 from healsplit_flwr.data.registry import read_catalog
-from healsplit_flwr.data.source import first_few
+from healsplit_flwr.data.source import Unreadable, first_few
+from healsplit_flwr.inputs import kind_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,10 @@ def inspect_dataset(settings: DataSettings, progress: bool = False) -> Inspectio
         return np.bincount(labels, minlength=len(classes)) == 0
 
     empty = absent(dataset.labels)
-    warnings += [f"The class {name!r} has no readable images." for name in classes[empty].tolist()]
+    warnings += [
+        f"The class {name!r} has no readable {kind_of(dataset.task).noun}."
+        for name in classes[empty].tolist()
+    ]
     own_test = "test" in catalog.splits
     no_test = "None of the data's own can be read." if own_test else "Raise test-ratio or add data."
     for name, indices, wanted, advice in (

@@ -8,22 +8,23 @@ import numpy as np
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.cache import fingerprint
 from healsplit_flwr.data.corrections import corrected
-from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset, Unreadable
+from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
 from healsplit_flwr.data.decoding import decode
 from healsplit_flwr.data.registry import read_catalog
-from healsplit_flwr.data.source import Catalog, Packed
+from healsplit_flwr.data.source import Catalog, Loaded, Packed, Unreadable
 from healsplit_flwr.data.splits import hold_out, number_groups
 from healsplit_flwr.data.tasks import class_ids, describe_task
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.support.cache import cache_root
 
 _LISTED = 20
 
 
 def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:
-    """Load and split a data set. Repeated calls in a process do not look at the files again."""
+    """Load and split a data set. Repeated calls in a process look only at the top of data-dir."""
     data_dir = str(Path(settings.data_dir).expanduser().absolute()) if settings.data_dir else ""
-    slot = _slot(settings.only(DataSettings, data_dir=data_dir), cache_root(), _corrections_state(settings))
+    slot = _slot(settings.only(DataSettings, data_dir=data_dir), cache_root(), _edits(settings))
     if not slot:
         dataset = assemble(read_catalog(settings, progress), settings, progress)
         _require_readable(dataset, settings.skip_unreadable)
@@ -32,7 +33,7 @@ def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:
 
 
 @lru_cache(maxsize=4)
-def _slot(settings: DataSettings, cache: Path, corrections: str) -> list[Dataset]:
+def _slot(settings: DataSettings, cache: Path, edits: str) -> list[Dataset]:
     """A place for the loaded data set. Caching the loader itself would make `progress` part of the key."""
     return []
 
@@ -79,13 +80,16 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     return corrected(dataset, Path(settings.corrections)) if settings.corrections else dataset
 
 
-def _corrections_state(settings: DataSettings) -> str:
-    """A notebook's user marks more rows between two runs."""
-    path = Path(settings.corrections)
-    return fingerprint([path, *sorted(path.glob("*"))]) if settings.corrections else ""
+def _edits(settings: DataSettings) -> str:
+    """A notebook's user marks more corrections, or edits a table or a function, between two runs."""
+    named = settings.corrections, settings.data_dir, settings.dataset.rpartition(":")[0]
+    paths = [Path(name).expanduser() for name in named if name]
+    return fingerprint(file for path in paths for file in (path, *sorted(path.glob("*.*"))))
 
 
 def _locate(catalog: Catalog, causes: dict[int, str]) -> tuple[Unreadable, ...]:
+    if isinstance(catalog.images, Loaded):
+        return tuple(catalog.images.skipped)
     if isinstance(catalog.images, Packed):
         return ()
     return tuple(
@@ -106,4 +110,8 @@ def _require_readable(dataset: Dataset, skip: bool) -> None:
         if good
         else "Check data-dir and the paths: skip-unreadable would leave nothing."
     )
-    raise HealSplitError("\n".join([f"{bad:,} of {bad + good:,} images cannot be read:", *listing, advice]))
+    raise HealSplitError(
+        "\n".join(
+            [f"{bad:,} of {bad + good:,} {kind_of(dataset.task).noun} cannot be read:", *listing, advice]
+        )
+    )

@@ -5,6 +5,7 @@ import unicodedata
 from pathlib import Path
 
 from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.data.dicom import patients
 from healsplit_flwr.data.source import SPLIT_NAMES, Catalog, Source, data_path
 from healsplit_flwr.data.tables import Row, names_in, read_table, row_error
 from healsplit_flwr.errors import HealSplitError
@@ -28,7 +29,7 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
         images,
         labels=[unicodedata.normalize("NFC", row.cells["label"]) for row in rows],
         splits=_splits(table, rows, groups),
-        groups=groups,
+        groups=[group or patient for group, patient in zip(groups, patients(images), strict=True)],
         sites=names_in(table, rows, "site"),
         names=[row.cells["path"] for row in rows],
         true_labels=[unicodedata.normalize("NFC", row.cells["true_label"]) for row in rows],

@@ -38,6 +38,8 @@ def partition(dataset: Dataset, settings: DataSettings) -> Partition:
         raise HealSplitError(
             f"odd-site.size needs the partition iid; {settings.partition} sets the sizes itself."
         )
+    if settings.odd_site.contrast != 1 and dataset.task.kind != "image":
+        raise HealSplitError("odd-site.contrast is for images.")
     owners = _RULES[settings.partition](dataset, settings, rng)
     if name := settings.odd_site.sole_class:
         if name not in dataset.task.classes:
@@ -109,7 +111,7 @@ def _by_site(dataset: Dataset, settings: DataSettings, rng: np.random.Generator)
     if not names:
         raise HealSplitError(
             f"The partition 'site' needs sites, and this {settings.dataset} data names none. They come from "
-            "folders site/class/, a manifest's column 'site', or the column 'dataset' of "
+            "folders site/class/, a file's column 'site', or the column 'dataset' of "
             "HAM10000's metadata from Dataverse."
         )
     if blank := np.count_nonzero(sites == ""):

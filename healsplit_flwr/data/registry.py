@@ -7,8 +7,11 @@ from healsplit_flwr.data.ham10000 import HAM10000
 from healsplit_flwr.data.manifest import MANIFEST
 from healsplit_flwr.data.mnist import FASHION_MNIST, MNIST
 from healsplit_flwr.data.mnist5k import MNIST_5K
+from healsplit_flwr.data.own import ARRAYS, FUNCTION
+from healsplit_flwr.data.rows import TABLE, TEXT
 from healsplit_flwr.data.source import Catalog, Source
 from healsplit_flwr.errors import HealSplitError, unknown_name
+from healsplit_flwr.support.plugins import is_reference
 
 DATASETS: dict[str, Source] = {
     "mnist-5k": MNIST_5K,
@@ -18,10 +21,15 @@ DATASETS: dict[str, Source] = {
     "ham10000": HAM10000,
     "folder": FOLDER,
     "manifest": MANIFEST,
+    "text": TEXT,
+    "table": TABLE,
+    "arrays": ARRAYS,
 }
 
 
 def find_source(name: str) -> Source:
+    if is_reference(name):
+        return FUNCTION
     if name not in DATASETS:
         raise unknown_name("data set", name, DATASETS)
     return DATASETS[name]

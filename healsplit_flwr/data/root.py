@@ -4,21 +4,24 @@ from pathlib import Path
 
 import numpy as np
 
-from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.config.groups import Columns, DataSettings
 from healsplit_flwr.data.dataset import Subset
 from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.types import Task
 
 
-def load_root(path: Path, task: Task) -> Subset:
-    """Every image counts, whatever its split. They are normalized like the run's."""
+def load_root(path: Path, task: Task, run: DataSettings | None = None) -> Subset:
+    """Every sample counts, whatever its split. They are read and prepared like the `run`'s."""
+    images = task.kind == "image" or run is None
     settings = DataSettings(
-        dataset="folder" if path.is_dir() else "manifest",
+        dataset=run.dataset if run and not images else "folder" if path.is_dir() else "manifest",
+        columns=run.columns if run else Columns(),
         data_dir=str(path),
         classes=task.classes,
-        image_size=task.size,
-        channels=task.channels,  # type: ignore[arg-type]
+        image_size=task.size if images else 0,
+        channels=task.channels if images else 0,  # type: ignore[arg-type]
+        interpolation=run.interpolation if run else "",
         test_ratio=0,
         validation_ratio=0,
     )

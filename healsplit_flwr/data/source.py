@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,10 +30,30 @@ class Packed:
 
 
 @dataclass(frozen=True)
+class Unreadable:
+    """A file or a row that cannot be used. `line` is its line in the table that holds or lists it."""
+
+    path: Path
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        return (f"line {self.line}: " if self.line else "") + f"{self.path}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Samples of another kind than images, and the rows that were left out of the catalog."""
+
+    values: Any
+    skipped: Sequence[Unreadable] = ()
+
+
+@dataclass(frozen=True)
 class Catalog:
     """A data set's samples, in columns of equal length. A column that the data lacks is empty."""
 
-    images: Sequence[Path] | Packed
+    images: Sequence[Path] | Packed | Loaded
     labels: Sequence[str]
     splits: Sequence[str] = ()
     """Each is "train", "validation" or "test"."""
@@ -63,6 +84,7 @@ class Source:
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     """One value per channel of the data; `std` likewise."""
     std: tuple[float, ...] = (0.25, 0.25, 0.25)
+    kind: str = "image"
 
 
 def data_path(settings: DataSettings, expected: str) -> Path:

@@ -11,8 +11,8 @@ from pathlib import Path
 from healsplit_flwr.errors import HealSplitError
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 50
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+HEADER_WITHIN = 50
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ def read_table(
     may_be_empty: bool = False,
 ) -> list[Row]:
     """Read the rows below the first line that names the `required` columns. Every value stays text."""
-    text = _text(path)
+    text = read_text(path)
     separator, header_line, header = _find_header(path, text, required)
     wanted = [*required, *optional]
     if twice := [name for name in wanted if header.count(name) > 1]:
         raise row_error(path, header_line, f"two columns are named {twice[0]!r}. Rename or remove one")
     rows = []
-    for line, cells in _records(path, text, separator, header_line):
-        if not any(cells) or [_column_name(cell) for cell in cells] == header:
+    for line, cells in records(path, text, separator, header_line):
+        if not any(cells) or [column_name(cell) for cell in cells] == header:
             continue
         if any(cells[len(header) :]):
             problem = (
@@ -57,7 +57,7 @@ def read_table(
             raise row_error(path, line, "a value runs over several lines. Check the quotation marks")
         for name, value in values.items():
             # It cannot be seen, and would silently make a second class, group or site.
-            if _CONTROL.search(value):
+            if CONTROL.search(value):
                 raise row_error(path, line, f"the {name} {value!r} holds a control character. Remove it")
         rows.append(Row(line, values))
     if not rows and not may_be_empty:
@@ -66,7 +66,7 @@ def read_table(
 
 
 def header_of(path: Path, required: Sequence[str]) -> list[str]:
-    return _find_header(path, _text(path), required)[2]
+    return _find_header(path, read_text(path), required)[2]
 
 
 def names_in(path: Path, rows: Sequence[Row], column: str) -> list[str]:
@@ -84,27 +84,34 @@ def row_error(path: Path, line: int, problem: str) -> HealSplitError:
     return HealSplitError(f"{path}, line {line}: {problem}.")
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise HealSplitError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     return "_".join(cell.lower().replace("-", " ").split())
+
+
+def separated(text: str) -> Iterator[tuple[str, int, list[str]]]:
+    """Each of the first lines under each separator: the separator, the line's number and its cells."""
+    for number, line in enumerate(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN], 1):
+        for separator in _SEPARATORS:
+            yield (
+                separator,
+                number,
+                next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []),
+            )
 
 
 def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
     """The separator is whichever one makes a line name the required columns, so nothing is guessed."""
-    lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
-    for number, line in enumerate(lines, 1):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
-            header = [_column_name(cell) for cell in cells]
-            if set(required) <= set(header):
-                return separator, number, header
-    first = next((line for line in lines if line.strip()), "")
+    for separator, number, cells in separated(text):
+        if set(required) <= set(header := [column_name(cell) for cell in cells]):
+            return separator, number, header
+    first = next((line for line in text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN] if line.strip()), "")
     found = f"It begins with {first[:100]!r}" if first else "It is empty"
     raise NoHeader(
         f"{path} has no header with the columns {', '.join(required)}. {found}. "
@@ -112,7 +119,7 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, i
     )
 
 
-def _records(path: Path, text: str, separator: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
+def records(path: Path, text: str, separator: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
     body = io.StringIO(text).readlines()[header_line:]
     # Spaces after a closing quote are harmless at the end of a line; strict parsing would refuse them.
     lines = (line.rstrip(" \n") + "\n" for line in body)

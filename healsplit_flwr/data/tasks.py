@@ -20,9 +20,11 @@ def describe_task(settings: DataSettings, catalog: Catalog | None = None) -> Tas
     source = find_source(settings.dataset)
     size = settings.image_size or source.size
     if size < MIN_SIZE:
-        raise HealSplitError(f"image-size is {size}. Use {MIN_SIZE} to 224, or 0 for the data set's own.")
+        raise HealSplitError(f"image-size is {size}. Use {MIN_SIZE} to 1,024, or 0 for the data set's own.")
     given = tuple(unicodedata.normalize("NFC", name) for name in settings.classes)
     classes = given or source.classes or _classes_in(catalog or read_catalog(settings))
+    if source.kind != "image" and not given and all(name.isdecimal() for name in classes):
+        classes = tuple(sorted(classes, key=int))  # So that the label 10 is the logit 10.
     if repeated := [name for name, count in Counter(classes).items() if count > 1]:
         raise HealSplitError(f"The setting classes names {first_few(repeated)} twice. List each class once.")
     if len(classes) < 2:
@@ -30,8 +32,17 @@ def describe_task(settings: DataSettings, catalog: Catalog | None = None) -> Tas
             f"There is only one class, {classes[0]!r}, and a classifier needs two. "
             "Add another or, if other sites hold them, list all classes in the setting classes."
         )
+    if source.kind != "image":
+        return Task(classes, 0, 0, (), (), kind=source.kind)
     channels = settings.channels or len(source.mean)
-    return Task(classes, channels, size, _adapt(source.mean, channels), _adapt(source.std, channels))
+    return Task(
+        classes,
+        channels,
+        size,
+        _adapt(source.mean, channels),
+        _adapt(source.std, channels),
+        settings.interpolation or "bilinear",
+    )
 
 
 def class_ids(catalog: Catalog, task: Task) -> np.ndarray:

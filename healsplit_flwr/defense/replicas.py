@@ -33,6 +33,7 @@ class Replicas:
     """Puts finished weights aside, perhaps on disk."""
     settings: TrainingSettings
     seed: int
+    held: bool = False
 
     def contributions(
         self,
@@ -83,7 +84,7 @@ class Replicas:
             usable[list(cases[name].flagged)] = False
             rows = usable.nonzero()[:, 0]
             shares.append(Share(intake.record, rows, min(len(rows), cases[name].allowance * size)))
-        return refit(server_half, average, shares, self.settings, seed=self.seed)
+        return refit(server_half, average, shares, self.settings, seed=self.seed, held=self.held)
 
     def _replayed(
         self, healed: Mapping[str, Record], cases: Mapping[str, Case], start: Weights

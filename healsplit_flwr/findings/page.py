@@ -2,18 +2,20 @@
 
 import base64
 import io
+from typing import Any
 
 import jinja2
 import numpy as np
 from PIL import Image
 
 from healsplit_flwr.findings.sheet import Sheet
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.reporting.findings import describe_scores, label_scores
 
 _SHOWN = {"label": 240}
 _SHOWN_OTHERWISE = 60
 _PAIRS = 15
-_THUMBNAIL = 112
+_THUMBNAIL, _LONGEST_TEXT = 112, 400
 _SECTIONS = {
     "label": ("Wrong labels", "Each shows the label that it has, and the one that fits better."),
     "corrupt": ("Corrupt", "Blank, or noise."),
@@ -33,6 +35,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #ddd; }
 section { display: grid; grid-template-columns: repeat(auto-fill, minmax(136px, 1fr)); gap: 1rem .7rem; }
 figure { margin: 0; font-size: .85rem; } img { width: 100%; aspect-ratio: 1; border: 1px solid #ddd; }
+q { display: block; background: #f2f5f7; padding: .4rem; white-space: pre-line; quotes: none; }
 s { color: #a33; } b { color: #076; } small { display: block; color: #666; }
 </style></head><body>
 <h1>Findings of {{ site }}</h1>
@@ -46,7 +49,8 @@ agree with, and give that file to the next run as <i>corrections</i>. Your data 
 <td>{{ "{:,}".format(count) }}</td><td>{{ "{:.0%}".format(share) }}</td></tr>{% endfor %}</table>{% endif %}
 {% for title, note, total, cards in sections %}<h2>{{ title }}: {{ "{:,}".format(total) }}</h2>
 <p>{{ note }}{% if total > cards | length %} These are the worst {{ cards | length }}.{% endif %}</p><section>
-{% for row, image in cards %}<figure><img alt="" src="data:image/jpeg;base64,{{ image }}"><figcaption>
+{% for row, image, text in cards %}<figure>{% if image %}<img alt="" src="data:image/jpeg;base64,{{ image }}">
+{% else %}<q>{{ text }}</q>{% endif %}<figcaption>
 {% if row.suggested_label %}<s>{{ row.label }}</s> <b>{{ row.suggested_label }}</b>{% else %}{{ row.label }}
 {% endif %}<small>score {{ "%.2f" | format(row.score) }}</small><small>{{ row.sample }}</small></figcaption>
 </figure>{% endfor %}</section>{% endfor %}</body></html>
@@ -55,11 +59,11 @@ agree with, and give that file to the next run as <i>corrections</i>. Your data 
 
 def render(sheet: Sheet, table_name: str) -> str:
     table, samples = sheet.table, sheet.samples
-    sections = []
+    sections, show = [], kind_of(samples.dataset.task).show
     for issue, (title, note) in _SECTIONS.items():
         if len(own := table[table["issue"] == issue]):
             worst = own.head(_SHOWN.get(issue, _SHOWN_OTHERWISE)).itertuples()
-            cards = [(row, _thumbnail(samples.dataset.pixels[samples.indices[row.Index]])) for row in worst]
+            cards = [_card(row, show(samples.dataset.pixels[samples.indices[row.Index]])) for row in worst]
             sections.append((title, note, len(own), cards))
     classes = samples.dataset.task.classes
     sizes = dict(zip(classes, np.bincount(sheet.labels, minlength=len(classes)).tolist(), strict=True))
@@ -76,11 +80,11 @@ def render(sheet: Sheet, table_name: str) -> str:
     )
 
 
-def _thumbnail(planes: np.ndarray) -> str:
-    image, buffer = (
-        Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)),
-        io.BytesIO(),
-    )
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    image.save(buffer, "JPEG", quality=85)
-    return base64.b64encode(buffer.getvalue()).decode()
+def _card(row: Any, shown: Image.Image | str) -> tuple[Any, str, str]:
+    """The row, its thumbnail and its text."""
+    if isinstance(shown, str):
+        return row, "", shown[:_LONGEST_TEXT]
+    buffer = io.BytesIO()
+    shown.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    shown.save(buffer, "JPEG", quality=85)
+    return row, base64.b64encode(buffer.getvalue()).decode(), ""

@@ -1,8 +1,11 @@
 """From data to findings, with no run."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from healsplit_flwr.config import load_settings
+from healsplit_flwr.config.groups import Columns
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch import display
 from healsplit_flwr.reporting.findings import label_scores, site_counts
@@ -12,7 +15,14 @@ ENCODER, IMAGE_SIZE = "facebook/dinov2-small", 98
 
 
 def audit_data(
-    data: Path, *, out: Path | None, model: str | None, image_size: int | None, sites: bool, progress: bool
+    data: Path,
+    layers: Sequence[Mapping[str, Any]],
+    *,
+    out: Path | None,
+    model: str | None,
+    image_size: int | None,
+    sites: bool,
+    progress: bool,
 ) -> tuple[Path, Line]:
     """Return the folder that holds `findings/`, and what a run's summary would say of them."""
     from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
@@ -25,15 +35,28 @@ def audit_data(
 
     data, folder = data.expanduser(), fresh_path(str(out or ""))
     if not data.exists():
-        raise HealSplitError(f"{data} does not exist. Give a folder of class folders, or a manifest.")
-    chosen = {"data-dir": str(data), "model": model or ENCODER, "device": "auto", "skip-unreadable": True}
-    chosen |= {"dataset": "folder" if data.is_dir() else "manifest", "test-ratio": 0, "validation-ratio": 0}
-    chosen |= {"image-size": image_size or (0 if model else IMAGE_SIZE)}
-    found = site_folders(data) if sites and data.is_dir() else []
-    chosen |= {"partition": "site"} if found else {"nested-classes": True}
-    settings = fitted_to_model(load_settings(chosen))
-    start = prepare_model(settings)
-    if not start.halves.frozen or len(start.halves.cut_shape) != 1:
+        raise HealSplitError(f"{data} does not exist. Give a folder of class folders, or a file.")
+    whole = {
+        "data-dir": str(data),
+        "device": "auto",
+        "skip-unreadable": True,
+        "test-ratio": 0,
+        "validation-ratio": 0,
+    }
+    chosen: Line = {
+        "dataset": _recognize(data, load_settings(*layers).columns),
+        "clients": 1,
+        "root-samples": 0,
+    }
+    found = site_folders(data) if sites and chosen["dataset"] == "folder" else []
+    if chosen["dataset"] in ("folder", "manifest"):
+        chosen |= {"model": ENCODER, "image-size": image_size or (0 if model else IMAGE_SIZE)}
+        chosen |= {"partition": "site"} if found else {"nested-classes": True}
+    start = prepare_model(
+        fitted_to_model(load_settings(whole, chosen, {"model": model} if model else {}, *layers))
+    )
+    settings = start.settings
+    if start.task.kind != "table" and (not start.halves.frozen or len(start.halves.cut_shape) != 1):
         raise HealSplitError(
             f"An audit needs a pretrained encoder, such as {ENCODER}. {settings.model} is none."
         )
@@ -60,3 +83,16 @@ def audit_data(
     }
     RunFolder(folder).write_json("audit.json", {"format": 1, **summary})
     return folder, summary
+
+
+def _recognize(data: Path, columns: Columns) -> str:
+    """By its columns, a file lists images, holds texts or is a table."""
+    from healsplit_flwr.data.records import read_records, record_files
+    from healsplit_flwr.data.rows import roles_of
+    from healsplit_flwr.data.source import visible
+
+    if data.is_dir() and any(path.is_dir() for path in visible(data)):
+        return "folder"
+    roles = roles_of(columns)
+    found = read_records(record_files(data)[0][0], [roles["label"]], fewest=1).columns
+    return "manifest" if "path" in found else "text" if roles["text"] in found else "table"

@@ -1,10 +1,14 @@
 """A finished run, as tables and a model."""
 
+import warnings
 from collections import OrderedDict
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from healsplit_flwr.errors import HealSplitError
@@ -86,6 +90,26 @@ class RunResult:
         from healsplit_flwr.models.store import load_model
 
         return _joined(load_model(best_file(self.folder))[0])
+
+    def predict(self, data: "str | PathLike[str] | pd.DataFrame | np.ndarray") -> pd.DataFrame:
+        """Do what `healsplit predict` does, on a path or on data in the form that `run` takes."""
+        from healsplit_flwr.launch.given import as_input_file
+        from healsplit_flwr.launch.predicting import predictions
+
+        def refuse(problem: str) -> None:
+            raise HealSplitError(problem)
+
+        with TemporaryDirectory() as scratch:
+            path = (
+                Path(data)
+                if isinstance(data, str | PathLike)
+                else as_input_file(data, self.task.kind, Path(scratch))
+            )
+            rows = list(predictions(self.folder, *self._stored, [path], report=refuse, warn=warnings.warn))
+        table = pd.DataFrame(rows, columns=["sample", "label", "confidence"]).set_index("sample")
+        if isinstance(data, str | PathLike):
+            return table
+        return table.set_axis(data.index if isinstance(data, pd.DataFrame) else range(len(table)))
 
     @property
     def task(self) -> "Task":

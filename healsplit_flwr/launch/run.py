@@ -74,16 +74,17 @@ def _reopen(path: Path, rounds: int | None, coordinator: CoordinatorFile | None,
 
 
 def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progress: bool) -> None:
-    from healsplit_flwr.coordinator.plan import plan_deployment, plan_simulation
+    from healsplit_flwr.coordinator.plan import check_deployment, plan_simulation
 
     if coordinator:
-        plan = plan_deployment(settings, list(read_sites(coordinator).values()), progress=progress)
+        plan = check_deployment(settings, list(read_sites(coordinator).values()), progress=progress)
     else:
         plan = plan_simulation(settings, progress=progress)
     if progress:
-        display.console().print(plan.headline)
-    display.warn(plan.warnings)
-    plan.encode(progress=progress)
+        display.console().print(plan.headline if plan else f"{settings.strategy} on real sites: no attack.")
+    if plan:
+        display.warn(plan.warnings)
+        plan.encode(progress=progress)
 
 
 def _play(folder: RunFolder, coordinator: CoordinatorFile | None, progress: bool) -> None:

@@ -85,6 +85,7 @@ class Run:
             keep=self._spill.keep,
             settings=self._training,
             seed=derive_seed(self._seed, self._round.round),
+            held=self._round.deposit,
         )
         mendings = {name: seat.mending for name, seat in seats.items()}
         healed = self._defense.heal(
@@ -128,7 +129,9 @@ class Run:
                 [Share.whole(seat.record) for seat in seats],
                 derive_seed(self._seed, self._round.round),
             )
-            weights = refit(self._server_half, weights, shares, self._training, seed=seed)
+            weights = refit(
+                self._server_half, weights, shares, self._training, seed=seed, held=self._round.deposit
+            )
         self._server_half.load_state_dict(weights)
 
     def audit(self, clients: Sequence[str]) -> pb.AuditReport:

@@ -16,6 +16,8 @@ from healsplit_flwr.types import Task
 Pair = tuple[nn.Module, nn.Module]
 FROZEN = "healsplit_frozen"
 """True on a layer that its author put in eval mode inside a training half. It stays so."""
+TRUNK_END = "healsplit_trunk_end"
+"""True on the layer whose input the defense should read, if that is not the last linear one."""
 PRETRAINED = "healsplit_pretrained"
 """True on a module whose parameters learn at `pretrained-rate`."""
 
@@ -46,6 +48,7 @@ class Architecture:
     """The stages after which the model can be cut. The first is the default."""
     build: Callable[[Task, str, int], Pair]
     """Takes the task, one of `cuts` and the bottleneck's channels (0 for none)."""
+    convolves: bool = True
 
 
 def cut_after(stages: Mapping[str, nn.Module], cut: str, *, width: int, bottleneck: int) -> Pair:
@@ -90,7 +93,7 @@ def run_half(half: nn.Module, batch: Tensor, name: str, given: str) -> Tensor:
     except Exception as error:
         raise HealSplitError(
             f"{name} does not fit {given} of shape {tuple(batch.shape[1:])}: {error}. "
-            "Change its layers, or the image-size and channels settings."
+            "Change its layers or, for images, the image-size and channels settings."
         ) from error
     if not isinstance(output, Tensor):
         raise HealSplitError(f"{name} returns a {type(output).__name__}. Make it return one tensor.")

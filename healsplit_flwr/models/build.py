@@ -5,12 +5,14 @@ from torch import nn
 
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError, unknown_name
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models.base import Architecture, Halves, Pair, evaluating, run_half
 from healsplit_flwr.models.cnn import CNN
 from healsplit_flwr.models.custom import build_custom
 from healsplit_flwr.models.frozen import Frozen
 from healsplit_flwr.models.hub.files import is_pretrained
 from healsplit_flwr.models.hub.halves import build_pretrained
+from healsplit_flwr.models.mlp import MLP
 from healsplit_flwr.models.resnet import RESNET18, RESNET152
 from healsplit_flwr.models.vgg import VGG16
 from healsplit_flwr.support.plugins import is_reference, load_reference
@@ -22,6 +24,7 @@ MODELS: dict[str, Architecture] = {
     "resnet18": RESNET18,
     "resnet152": RESNET152,
     "vgg16": VGG16,
+    "mlp": MLP,
 }
 
 _PROBE_SAMPLES = 2
@@ -61,7 +64,7 @@ def _frozen(settings: ModelSettings, task: Task) -> Frozen:
     """Hosts have different seeds and are never sent these weights, so any random ones come from no seed."""
     with seeded("frozen"):
         client = _construct(settings, task)[0]
-        return Frozen.of(client, torch.randn(_PROBE_SAMPLES, task.channels, task.size, task.size))
+        return Frozen.of(client, kind_of(task).probe(_PROBE_SAMPLES))
 
 
 def _construct(settings: ModelSettings, task: Task) -> Pair:
@@ -69,6 +72,10 @@ def _construct(settings: ModelSettings, task: Task) -> Pair:
     if is_reference(settings.model):
         return build_custom(settings.model, task)
     architecture = MODELS[settings.model]
+    if architecture.convolves and not task.size:
+        raise HealSplitError(
+            f"{settings.model} takes images, not {kind_of(task).description}. Choose another model."
+        )
     cut = settings.cut or architecture.cuts[0]
     if cut not in architecture.cuts:
         raise unknown_name(f"cut of {settings.model}", cut, architecture.cuts)
@@ -80,9 +87,9 @@ def _construct(settings: ModelSettings, task: Task) -> Pair:
 
 
 def _probe(client: nn.Module, server: nn.Module, task: Task, model: str) -> tuple[int, ...]:
-    images = torch.randn(_PROBE_SAMPLES, task.channels, task.size, task.size)
+    images = kind_of(task).probe(_PROBE_SAMPLES)
     with evaluating(client, server), torch.no_grad():
-        smashed = run_half(client, images, f"The client half of {model}", "images")
+        smashed = run_half(client, images, f"The client half of {model}", kind_of(task).noun)
         logits = run_half(server, smashed, f"The server half of {model}", "the client half's output")
     if logits.shape[1:] != (len(task.classes),):
         raise HealSplitError(

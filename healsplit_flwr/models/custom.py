@@ -1,26 +1,34 @@
 """A user's own two halves, from `module:function` or `file.py:function`."""
 
 import inspect
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models.base import FROZEN, Pair
 from healsplit_flwr.support.plugins import load_reference
 from healsplit_flwr.types import Task
 
 _CONTRACT = (
-    "It must be a function that takes any of the keyword arguments channels, size and classes, "
+    "It must be a function that takes any of the keyword arguments channels, size, shape and classes, "
     "and returns two torch modules: (client, server)."
 )
 
 
 def build_custom(reference: str, task: Task) -> Pair:
     factory = load_reference(reference)
-    offered = {"channels": task.channels, "size": task.size, "classes": len(task.classes)}
+    with torch.random.fork_rng(devices=[]):  # The model's weights do not depend on it.
+        shape = tuple(kind_of(task).probe(1).shape[1:])
+    offered: dict[str, Any] = {"classes": len(task.classes)}
+    if task.size:
+        offered |= {"channels": task.channels, "size": task.size}
     try:
         declared = inspect.signature(factory).parameters
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared.values())
+        offered |= {"shape": shape} if "shape" in declared else {}
         pair = factory(**{name: value for name, value in offered.items() if takes_all or name in declared})
     except Exception as error:
         raise HealSplitError(

@@ -4,15 +4,19 @@ import io
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models.base import Halves, evaluating
+from healsplit_flwr.models.hub.files import TOKENIZER
+from healsplit_flwr.models.hub.libraries import TextNetwork
 from healsplit_flwr.support.atomic import write_atomically
-from healsplit_flwr.support.seeds import generator, seeded
+from healsplit_flwr.support.seeds import seeded
 from healsplit_flwr.types import Task
 
 FORMAT = 1
@@ -25,37 +29,53 @@ _ADVICE = (
 
 
 class _Classifier(nn.Module):
-    """Maps uint8 pixels (samples, channels, size, size) to logits (samples, classes)."""
-
-    mean: Tensor
-    std: Tensor
+    """Maps stored samples, such as uint8 pixels, to logits (samples, classes)."""
 
     def __init__(self, halves: Halves, task: Task) -> None:
         super().__init__()
         self.client, self.server, self.classes = halves.client, halves.server, len(task.classes)
-        # Buffers, so that they follow the loaded model to another device.
-        self.register_buffer("mean", torch.tensor(task.mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(task.std).view(-1, 1, 1))
+        self.prepare, self._kind = kind_of(task).preparation(), kind_of(task)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        logits = self.server(self.client((pixels.float() / 255 - self.mean) / self.std))
+        logits = self.server(self.client(self.prepare(pixels)))
         return logits.reshape(-1, self.classes)  # A user's bare squeeze() drops the axis of a single sample.
+
+    def example(self, samples: int) -> tuple[Tensor, ...]:
+        return (self._kind.example(samples),)
+
+
+class _TextClassifier(_Classifier):
+    """A graph cannot hold a tokenizer, so it begins after that."""
+
+    client: TextNetwork
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:  # type: ignore[override]
+        return self.server(self.client.embed(input_ids, attention_mask))
+
+    def example(self, samples: int) -> tuple[Tensor, ...]:
+        return self.client.tokenize(*super().example(samples))
 
 
 def export_model(path: Path, halves: Halves, task: Task) -> None:
     """Write or replace `path` with a `torch.export` archive of the halves, which must be on the CPU."""
     if path.suffix != ".pt2":
         raise HealSplitError(f"Cannot export to {path}: torch expects a file name that ends in .pt2.")
-    classifier, archive = _Classifier(halves, task), io.BytesIO()
-    metadata = json.dumps({"format": FORMAT, **json.loads(replace(task, backbone=None).to_json())})
+    about = json.loads(replace(task, backbone=None).to_json()) | (
+        {"layout": json.loads(task.layout)} if task.layout else {}
+    )
+    files, archive = {METADATA_FILE: json.dumps({"format": FORMAT, **about})}, io.BytesIO()
+    classifier = _Classifier(halves, task)
+    shapes: list[dict[int, Any]] = [{0: Dim("batch", min=1)}]
+    if isinstance(halves.client, TextNetwork):
+        classifier, shapes = _TextClassifier(halves, task), [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}] * 2
+        files[TOKENIZER] = halves.client.tokenizer.to_str()
     with evaluating(classifier):
         try:
             # An example of one sample would fix the batch size at 1.
-            batch = {0: Dim("batch", min=1)}
-            program = torch.export.export(classifier, (_noise(2, task),), dynamic_shapes=(batch,))
-            _compare(program, classifier, task)
+            program = torch.export.export(classifier, classifier.example(2), dynamic_shapes=tuple(shapes))
+            _compare(program, classifier)
             _forget_source(program)
-            torch.export.save(program, archive, extra_files={METADATA_FILE: metadata})
+            torch.export.save(program, archive, extra_files=files)
         except Exception as error:  # Tracing a user's code can raise anything, at great length.
             cause = str(error).strip().partition("\n")[0].rstrip(".")
             raise HealSplitError(
@@ -65,15 +85,15 @@ def export_model(path: Path, halves: Halves, task: Task) -> None:
 
 
 @torch.no_grad()
-def _compare(program: ExportedProgram, classifier: nn.Module, task: Task) -> None:
+def _compare(program: ExportedProgram, classifier: _Classifier) -> None:
     """Tracing follows one path through the code, and assumes that a single sample takes it too."""
     exported = program.module()
     for samples in (1, 3):
-        pixels = _noise(samples, task)
+        inputs = classifier.example(samples)
         with seeded("export"):  # A user's model may draw random numbers even in eval mode.
-            expected = classifier(pixels)
+            expected = classifier(*inputs)
         with seeded("export"):
-            logits = exported(pixels)
+            logits = exported(*inputs)
         if not torch.allclose(logits, expected, rtol=1e-4, atol=1e-5, equal_nan=True):
             raise ValueError(f"the traced graph gives other logits for a batch of {samples}")
 
@@ -84,9 +104,3 @@ def _forget_source(program: ExportedProgram) -> None:
         if isinstance(module, torch.fx.GraphModule):
             for node in module.graph.nodes:
                 node.meta.pop("stack_trace", None)
-
-
-def _noise(samples: int, task: Task) -> Tensor:
-    """The archive keeps its example input, which therefore must not be anyone's image."""
-    shape = (samples, task.channels, task.size, task.size)
-    return torch.randint(256, shape, dtype=torch.uint8, generator=generator("export"))

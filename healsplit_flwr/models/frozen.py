@@ -97,6 +97,8 @@ class Frozen(nn.Module):
                 with torch.autocast(device, enabled=False):
                     return network(images[rows].to(device)).cpu()
 
+            if not images.is_floating_point():  # Padded samples go quicker beside others of their length.
+                missing = dict(sorted(missing.items(), key=lambda item: int(images[item[1]].count_nonzero())))
             with one_thread_each():
                 features = torch.cat(in_parallel(run, torch.tensor([*missing.values()]).split(_BATCH)))
             self._store.write(dict(zip(missing, features.contiguous().numpy(), strict=True)))

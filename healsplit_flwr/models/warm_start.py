@@ -20,7 +20,8 @@ def model_file(start_from: str) -> Path:
 def inherited_settings(start_from: str) -> dict[str, Any]:
     """What a new run takes over, unless it says otherwise."""
     header = read_model(model_file(start_from))[0]
-    return header.model.model_dump() | {"image-size": header.task.size, "channels": header.task.channels}
+    shape = {"image-size": header.task.size, "channels": header.task.channels}
+    return header.model.model_dump() | (shape if header.task.kind == "image" else {})
 
 
 def warm_start(halves: Halves, settings: ModelSettings, task: Task, path: Path) -> None:

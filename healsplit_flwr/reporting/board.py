@@ -6,13 +6,13 @@ from pathlib import Path
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.sources import flatten
-from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.folder import Line
+from healsplit_flwr.support.extras import MissingExtra
 
 
 def check_board(settings: Settings) -> None:
     if settings.tensorboard and not find_spec("tensorboard"):
-        raise HealSplitError("The setting tensorboard needs that package: pip install tensorboard")
+        raise MissingExtra("tensorboard", "The setting tensorboard")
 
 
 class Board:

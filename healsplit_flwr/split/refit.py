@@ -14,8 +14,8 @@ from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record, Weights
 
 _EPOCHS = 0.25
-_LEARNING_RATE = 0.25
-"""Of the run's."""
+_LEARNING_RATE, _HELD_RATE = 0.25, 0.05
+"""Of the run's. Held samples are the same in every round, and a server half soon learns them by heart."""
 _MOST_BOOST = 4.0
 """Bounds what a client gains by sending a few samples under a label that nobody else uses."""
 
@@ -34,7 +34,13 @@ class Share:
 
 
 def refit(
-    server_half: nn.Module, start: Weights, shares: Sequence[Share], settings: TrainingSettings, *, seed: int
+    server_half: nn.Module,
+    start: Weights,
+    shares: Sequence[Share],
+    settings: TrainingSettings,
+    *,
+    seed: int,
+    held: bool = False,
 ) -> Weights:
     """Train from `start` on a class-balanced draw. `server_half` only lends its layers."""
     shares = [share for share in shares if len(share.rows)]
@@ -54,7 +60,9 @@ def refit(
 
     half = copy.deepcopy(server_half)
     half.load_state_dict(start)
-    gentle = settings.only(TrainingSettings, learning_rate=_LEARNING_RATE * settings.learning_rate)
+    gentle = settings.only(
+        TrainingSettings, learning_rate=(_HELD_RATE if held else _LEARNING_RATE) * settings.learning_rate
+    )
     replica = Replica(half, gentle, seed=seed)
     for batch in torch.searchsorted(chances, drawn * chances[-1]):
         places = zip(owners[batch].tolist(), rows[batch].tolist(), strict=True)

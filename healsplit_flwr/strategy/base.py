@@ -13,6 +13,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from healsplit_flwr.aggregation.layout import MAX_MAGNITUDE, find_defect, prefixed, within
+from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation, MissedQuorum
 from healsplit_flwr.strategy.replies import Finisher, read_reply
 from healsplit_flwr.support.seeds import generator, seeded
@@ -205,7 +206,7 @@ class SplitStrategy(Strategy):
             smashed = (
                 torch.randn(2, *halves.cut_shape)
                 if halves.frozen
-                else halves.client.train()(torch.randn(2, task.channels, task.size, task.size))
+                else halves.client.train()(kind_of(task).probe(2))
             )
             largest = torch.maximum(smashed.abs().max(), halves.server.train()(smashed).abs().max())
         return None if largest <= MAX_MAGNITUDE / 1e3 else f"its activations reach {largest:.2g}"

@@ -15,6 +15,8 @@ TRUTH = "truth"
 EFFORT = "effort"
 """In a simulated client's reply: where it ran, and for how long. No strategy receives it either."""
 FINDINGS = "findings"
+DESCRIBE, SUMMARY = "query.describe", "summary"
+"""Before a run on tables or tensors: the message, and the record of its reply."""
 AUDIT, FETCH = "query.audit", "query.findings"
 """The types of the two messages at a run's end."""
 

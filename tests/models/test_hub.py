@@ -42,12 +42,12 @@ def test_every_cut_of_a_transformer_gives_the_librarys_own_result_at_another_siz
 
 
 def test_a_timm_network_is_cut_between_its_stages(tmp_path):
-    model = tiny_timm(tmp_path / "net", "test_resnet")
+    model = tiny_timm(tmp_path / "net", "test_resnet", interpolation="bicubic")
     assert list(cuts(tmp_path / "net")) == ["stem", "block1", "block2", "block3", "features"]
     expected, halves = model.forward_features(IMAGES), built(tmp_path / "net", cut="block3")
     torch.testing.assert_close(halves.server.blocks(halves.client(IMAGES)), expected)
     torch.testing.assert_close(built(tmp_path / "net").client(IMAGES), expected.mean((2, 3)))
-    assert Preprocessing.of(tmp_path / "net") == Preprocessing(160, tuple(MEAN), tuple(STD))
+    assert Preprocessing.of(tmp_path / "net") == Preprocessing(160, tuple(MEAN), tuple(STD), "bicubic")
 
 
 def test_a_timm_transformer_takes_another_size(tmp_path):

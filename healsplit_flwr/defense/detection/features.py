@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from healsplit_flwr.aggregation.layout import median
-from healsplit_flwr.models.base import evaluating
+from healsplit_flwr.models.base import TRUNK_END, evaluating
 from healsplit_flwr.support.compute import in_parallel
 from healsplit_flwr.support.seeds import generator, seeded
 
@@ -28,10 +28,10 @@ def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
         logits = server_half(batch.clone())
         return getattr(latest, "features", logits).reshape(len(batch), -1).cpu()
 
+    linear = [layer for layer in server_half.modules() if isinstance(layer, nn.Linear)]
     hooks = [
         layer.register_forward_pre_hook(lambda _, inputs: setattr(latest, "features", inputs[0]))
-        for layer in server_half.modules()
-        if isinstance(layer, nn.Linear)
+        for layer in [layer for layer in linear if getattr(layer, TRUNK_END, False)] or linear
     ]
     try:
         with evaluating(server_half):

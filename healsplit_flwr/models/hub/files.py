@@ -13,7 +13,8 @@ from typing import Any
 from healsplit_flwr.errors import HealSplitError
 
 CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
-_PATTERNS = [CONFIG, PREPROCESSOR, WEIGHTS, "model-*.safetensors", f"{WEIGHTS}.index.json"]
+TOKENIZER = "tokenizer.json"
+_PATTERNS = [CONFIG, TOKENIZER, PREPROCESSOR, WEIGHTS, "model-*.safetensors", f"{WEIGHTS}.index.json"]
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _UNUSED = ("id2label", "label2id", "label_names", "label_descriptions")
 
@@ -43,7 +44,7 @@ def weights_digest(folder: Path) -> str:
     """The hash that names a model's weights."""
     digest = hashlib.sha256()
     for path in _files(folder):
-        if path.suffix == ".safetensors":
+        if path.suffix == ".safetensors" or path.name == TOKENIZER:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
@@ -75,6 +76,7 @@ class Preprocessing:
     size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    interpolation: str = "bilinear"
 
     @classmethod
     def of(cls, folder: Path) -> "Preprocessing":
@@ -82,17 +84,32 @@ class Preprocessing:
         try:
             if "architecture" in config:
                 card = config.get("pretrained_cfg", config)
-                return cls(int(card["input_size"][-1]), _floats(card["mean"]), _floats(card["std"]))
+                return cls(
+                    int(card["input_size"][-1]),
+                    _floats(card["mean"]),
+                    _floats(card["std"]),
+                    _interpolation(card.get("interpolation")),
+                )
             card = _read_json(folder / PREPROCESSOR)
             size = card["crop_size"] if card.get("do_center_crop") else card["size"]
             mean, std = _floats(card["image_mean"]), _floats(card["image_std"])
             if not card.get("do_normalize", True):
                 mean, std = (0.0,) * len(mean), (1.0,) * len(std)
-            return cls(int(min(filter(None, size.values())) if isinstance(size, dict) else size), mean, std)
+            return cls(
+                int(min(filter(None, size.values())) if isinstance(size, dict) else size),
+                mean,
+                std,
+                _interpolation(card.get("resample")),
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise HealSplitError(
                 f"{folder} does not say what images its model takes ({type(error).__name__}: {error})."
             ) from error
+
+
+def _interpolation(name: object) -> str:
+    """timm names it, and transformers gives Pillow's number."""
+    return "bicubic" if name in ("bicubic", 3) else "bilinear"
 
 
 def _floats(values: list[float]) -> tuple[float, ...]:
@@ -128,7 +145,9 @@ def _cached(model: str) -> Path | None:
     with suppress(ValueError):
         if isinstance(config := try_to_load_from_cache(model, CONFIG), str):
             folder = Path(config).parent
-            described = (folder / PREPROCESSOR).exists() or "architecture" in read_config(folder)
+            described = any(
+                (folder / name).exists() for name in (PREPROCESSOR, TOKENIZER)
+            ) or "architecture" in read_config(folder)
             return folder if described and _is_whole(folder) else None
     return None
 

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.models.base import FROZEN, PRETRAINED, Pair, run_half
+from healsplit_flwr.inputs import kind_of
+from healsplit_flwr.models.base import FROZEN, PRETRAINED, TRUNK_END, Pair, run_half
 from healsplit_flwr.models.frozen import Frozen
 from healsplit_flwr.models.hub.cuts import divide, find_cuts
 from healsplit_flwr.models.hub.files import find_folder, read_config, weights_digest
 from healsplit_flwr.models.hub.libraries import Network, Pool, load_network
-from healsplit_flwr.support.seeds import generator, seeded
+from healsplit_flwr.support.seeds import seeded
 from healsplit_flwr.types import Backbone, Task
 
 FEATURES = "features"
@@ -25,12 +26,15 @@ _HIDDEN = 256
 
 def with_backbone(task: Task, settings: ModelSettings) -> Task:
     """Add what other hosts must know of the backbone that `settings` name."""
+    if task.kind == "text" and (settings.unfreeze or settings.cut not in ("", FEATURES)):
+        raise HealSplitError("A text encoder stays whole and frozen, so it takes neither cut nor unfreeze.")
+    if task.kind != "text" and not task.size:
+        raise HealSplitError(f"A pretrained model takes images or texts, not {kind_of(task).description}.")
     folder = find_folder(settings.model)
     backbone = Backbone(json.dumps(read_config(folder), sort_keys=True), weights_digest(folder), ())
     # Even if it is to train, so that the cache answers in place of the network from the second time on.
     half = frozen_half(settings, replace(task, backbone=backbone))
-    blank = torch.zeros(1, task.channels, task.size, task.size)
-    smashed = run_half(half, blank, f"The model {settings.model}", "images")
+    smashed = run_half(half, _example(task), f"The model {settings.model}", kind_of(task).noun)
     return replace(task, backbone=replace(backbone, cut_shape=tuple(smashed.shape[1:])))
 
 
@@ -50,20 +54,26 @@ def build_pretrained(settings: ModelSettings, task: Task, *, pretrained: bool) -
             front, later = _load(settings, task, pretrained=pretrained)
         client = _trainable(front) if settings.unfreeze else client
     if whole:
-        # Backbones differ a hundredfold in the scale of their features.
-        scale = nn.LayerNorm(shape[0], elementwise_affine=False)
-        head = nn.Sequential(scale, nn.Linear(shape[0], _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, classes))
-        return client, nn.Sequential(OrderedDict(head=head))
+        return client, nn.Sequential(OrderedDict(head=_head(shape[0], classes)))
     with torch.no_grad():
-        width = Pool()(later(torch.zeros(1, *shape))).shape[1]
-    head = nn.Sequential(Pool(), nn.LayerNorm(width, elementwise_affine=False), nn.Linear(width, classes))
-    return client, nn.Sequential(OrderedDict(blocks=_trainable(later), head=head))
+        head = _head(Pool()(later(torch.zeros(1, *shape))).shape[1], classes)
+    setattr(head[1], TRUNK_END, True)
+    return client, nn.Sequential(OrderedDict(blocks=_trainable(later), pool=Pool(), head=head))
+
+
+def _head(width: int, classes: int) -> nn.Sequential:
+    scale = nn.LayerNorm(
+        width, elementwise_affine=False
+    )  # Backbones' features differ a hundredfold in scale.
+    return nn.Sequential(scale, nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, classes))
 
 
 def cut_shapes(settings: ModelSettings, task: Task) -> dict[str, tuple[int, ...]]:
     """Every cut, from the earliest on, with the shape of a sample there."""
     assert task.backbone
-    network = load_network(settings.model, json.loads(task.backbone.config), None, task.size)
+    if task.kind == "text":
+        return {FEATURES: task.backbone.cut_shape}
+    network = load_network(settings.model, json.loads(task.backbone.config), None, task)
     shapes = {name: cut.shape for name, cut in find_cuts(network, _example(task)).items()}
     network.pooled = True
     with torch.no_grad():
@@ -73,7 +83,7 @@ def cut_shapes(settings: ModelSettings, task: Task) -> dict[str, tuple[int, ...]
 def _load(settings: ModelSettings, task: Task, *, pretrained: bool) -> tuple[Network, nn.Sequential]:
     assert task.backbone
     folder = _verified_folder(settings.model, task.backbone) if pretrained else None
-    network = load_network(settings.model, json.loads(task.backbone.config), folder, task.size)
+    network = load_network(settings.model, json.loads(task.backbone.config), folder, task)
     if settings.cut in ("", FEATURES):
         network.pooled = True
         return network, nn.Sequential()
@@ -103,4 +113,5 @@ def _trainable(module: nn.Module) -> nn.Module:
 
 
 def _example(task: Task) -> Tensor:
-    return torch.randn(1, task.channels, task.size, task.size, generator=generator("cuts"))
+    with seeded("cuts"):
+        return kind_of(task).probe(1)

@@ -7,9 +7,14 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn import functional
 
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.models.hub.files import WEIGHTS
+from healsplit_flwr.inputs.text import as_text
+from healsplit_flwr.models.hub.files import TOKENIZER, WEIGHTS
+from healsplit_flwr.types import Task
+
+_MOST_TOKENS = 256
 
 
 class Pool(nn.Module):
@@ -46,11 +51,41 @@ class _Transformers(Network):
         return self.pool(last) if self.pooled else last
 
 
-def load_network(name: str, config: dict[str, Any], folder: Path | None, size: int) -> Network:
+class TextNetwork(Network):
+    """Maps texts to the mean of their tokens' vectors, at unit length."""
+
+    def __init__(self, model: Any, tokenizer: Path) -> None:
+        from tokenizers import Tokenizer
+
+        super().__init__(model)
+        self.tokenizer = Tokenizer.from_file(str(tokenizer))
+        self.tokenizer.enable_truncation(min(_MOST_TOKENS, model.config.max_position_embeddings - 2))
+        self.tokenizer.enable_padding(pad_id=model.config.pad_token_id or 0)
+
+    def forward(self, texts: Tensor) -> Tensor:
+        return self.embed(*(part.to(texts.device) for part in self.tokenize(texts)))
+
+    def tokenize(self, texts: Tensor) -> tuple[Tensor, Tensor]:
+        found = self.tokenizer.encode_batch([as_text(text) for text in texts.cpu().numpy()])
+        return torch.tensor([each.ids for each in found]), torch.tensor(
+            [each.attention_mask for each in found]
+        )
+
+    def embed(self, ids: Tensor, mask: Tensor) -> Tensor:
+        last = self.model(input_ids=ids, attention_mask=mask).last_hidden_state
+        return functional.normalize((last * mask[..., None]).sum(1))
+
+
+def load_network(name: str, config: dict[str, Any], folder: Path | None, task: Task) -> Network:
     """Without a `folder`, the weights are random."""
     try:
-        load = _load_timm if "architecture" in config else _load_transformers
-        return load(config, folder, size).eval()
+        if task.kind == "text":
+            if folder is None or not (folder / TOKENIZER).exists():
+                raise ValueError(f"it has no {TOKENIZER}, so it does not take texts")
+            return TextNetwork(_load_transformers(config, folder, "input_ids"), folder / TOKENIZER).eval()
+        if "architecture" in config:
+            return _load_timm(config, folder, task.size).eval()
+        return _Transformers(_load_transformers(config, folder, "pixel_values")).eval()
     except Exception as error:  # Each architecture has its own objections.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise HealSplitError(f"Cannot load the model {name}: {type(error).__name__}: {cause}.") from error
@@ -73,7 +108,7 @@ def _load_timm(config: dict[str, Any], folder: Path | None, size: int) -> Networ
     return _Timm(timm.create_model(name, **options))
 
 
-def _load_transformers(config: dict[str, Any], folder: Path | None, size: int) -> Network:
+def _load_transformers(config: dict[str, Any], folder: Path | None, inputs: str) -> Any:
     from transformers import CONFIG_MAPPING, MODEL_MAPPING
     from transformers.utils import logging
 
@@ -85,14 +120,14 @@ def _load_transformers(config: dict[str, Any], folder: Path | None, size: int) -
     }
     settings = CONFIG_MAPPING[config["model_type"]].from_dict(plain)
     kind: Any = MODEL_MAPPING[type(settings)]
-    if "pixel_values" not in inspect.signature(kind.forward).parameters:
-        raise ValueError("it does not take images")
+    if inputs not in inspect.signature(kind.forward).parameters:
+        raise ValueError(f"it does not take {'texts' if inputs == 'input_ids' else 'images'}")
     # The pooler of a classifier's checkpoint was never trained.
     options = (
         {"add_pooling_layer": False} if "add_pooling_layer" in inspect.signature(kind).parameters else {}
     )
     if folder is None:
-        return _Transformers(kind(settings, **options))
+        return kind(settings, **options)
     logging.set_verbosity_error()  # It would list the classifier that is left out.
     logging.disable_progress_bar()
     model, loaded = kind.from_pretrained(
@@ -105,4 +140,4 @@ def _load_transformers(config: dict[str, Any], folder: Path | None, size: int) -
     )
     if missing := sorted(key for key in loaded["missing_keys"] if not key.endswith("num_batches_tracked")):
         raise ValueError(f"its weights lack {missing[0]}")
-    return _Transformers(model)
+    return model

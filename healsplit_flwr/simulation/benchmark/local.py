@@ -6,9 +6,10 @@ import torch
 from torch import nn
 
 from healsplit_flwr.config import Settings
-from healsplit_flwr.data import load_dataset
+from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
+from healsplit_flwr.data import Dataset, load_dataset
 from healsplit_flwr.defense import Defense
-from healsplit_flwr.models import build_halves
+from healsplit_flwr.models import Halves
 from healsplit_flwr.split.loop import train_locally
 from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.support.compute import cores, find_device, place
@@ -21,8 +22,8 @@ _TRIAL_STEPS = 20
 
 def plain_speed(settings: Settings, *, steps: int) -> float:
     """Samples per second of an ordinary loop on the unsplit model, on one core or all if that is faster."""
-    data, device = load_dataset(settings), find_device(settings.device)
-    halves, samples = build_halves(settings, data.task, settings.seed), data.subset(data.train)
+    (halves, data), device = _model_and_data(settings), find_device(settings.device)
+    samples = data.subset(data.train)
     model, rng = nn.Sequential(halves.client, halves.server).to(device).train(), generator("plain")
     optimizer = (
         torch.optim.Adam(model.parameters(), lr=settings.learning_rate, fused=True)
@@ -54,8 +55,8 @@ def detection_seconds(settings: Settings, sizes: list[int], *, repeats: int) -> 
     That is the dearest case: a suspect whose samples are mostly poison is not searched in full.
     """
     torch.set_num_threads(1)
-    data = load_dataset(settings)
-    halves, samples = build_halves(settings, data.task, settings.seed), data.subset(data.train)
+    halves, data = _model_and_data(settings)
+    samples = data.subset(data.train)
     weights = train_locally(halves.client, halves.server, samples, settings, steps=100, seed=settings.seed)
     for half, trained in zip((halves.client, halves.server), weights, strict=True):
         half.eval().requires_grad_(False).load_state_dict(trained)
@@ -74,3 +75,8 @@ def detection_seconds(settings: Settings, sizes: list[int], *, repeats: int) -> 
         healing = Defense(classes, settings.defense).heal(records, server, substitute=False)
         seconds[size].append(healing.metrics["seconds.detection"])
     return seconds
+
+
+def _model_and_data(settings: Settings) -> tuple[Halves, Dataset]:
+    start = prepare_model(fitted_to_model(settings))
+    return start.halves, load_dataset(start.settings).for_task(start.task)
