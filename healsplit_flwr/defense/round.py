@@ -15,6 +15,7 @@ from healsplit_flwr.defense.detection.detector import Detection, find, outsized
 from healsplit_flwr.defense.detection.judge import judge
 from healsplit_flwr.defense.detection.survey import Survey, survey
 from healsplit_flwr.defense.healers.generative.substitution import Substituter
+from healsplit_flwr.defense.healers.relabel import FEW_CLASSES
 from healsplit_flwr.defense.healers.replacing import replace_flagged
 from healsplit_flwr.defense.healers.suppliers import PluginSupplier, Resampler, Supplier
 from healsplit_flwr.defense.healing import Healing, conclude, timing
@@ -27,6 +28,7 @@ from healsplit_flwr.defense.trust import (
     Trust,
     allowance,
     among_peers,
+    dissenters,
     draw_panel,
     from_root,
     standard_setters,
@@ -170,6 +172,8 @@ class Defense:
         else:
             peers = standard_setters(trust, intakes)
             suspects = judge(surveyed.probes, self._classes, history.excess, settings, peers=peers)
+            if self._classes < FEW_CLASSES:
+                suspects |= dissenters(healing.camps, surveyed.probes, intakes, history.trust, self._classes)
         for name, suspicion in [*trust.suspects.items(), *outsized(records, settings.extreme_norm).items()]:
             suspects[name] = suspicion.besides(suspects.get(name))
         findings = {

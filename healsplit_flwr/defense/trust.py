@@ -1,15 +1,16 @@
 """Whom a round trusts: who testifies, who sets the standard, and with how much weight each counts."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import nn
 
 from healsplit_flwr.config import DefenseSettings
+from healsplit_flwr.defense.detection.camps import SIGNIFICANT
 from healsplit_flwr.defense.detection.judge import Suspicion
-from healsplit_flwr.defense.detection.survey import ROOT
+from healsplit_flwr.defense.detection.survey import ROOT, Probe
 from healsplit_flwr.defense.detection.tas import FEWEST_WITNESSES
 from healsplit_flwr.defense.intake import Intake
 from healsplit_flwr.defense.root import PROBE, REFUTED, agreements
@@ -18,6 +19,7 @@ from healsplit_flwr.types import Record
 
 _HOPELESS = 0.9
 _NEAR_THE_BEST = 0.7
+_MOSTLY_AS_SENT = 0.2
 
 
 @dataclass
@@ -72,6 +74,38 @@ def from_root(
     overall = {name: agreement.overall for name, agreement in found.items() if name not in suspects}
     bar = _NEAR_THE_BEST * max((overall[name] for name in _sizable(intakes) & overall.keys()), default=0)
     return Trust([name for name, value in overall.items() if value >= bar], suspects, root)
+
+
+def dissenters(
+    camps: Sequence[Sequence[str]],
+    probes: Mapping[str, Probe],
+    intakes: Mapping[str, Intake],
+    before: Mapping[str, float],
+    classes: int,
+) -> dict[str, Suspicion]:
+    """The clients of a minority camp, until their labels are corrected, and those that do worse than a guess.
+
+    Among few classes a wrong label is too often plausible for single samples to convict anyone.
+    """
+    names = [
+        name
+        for camp in camps[1:]
+        for name in camp
+        if (intakes[name].mending.labels == intakes[name].sent.labels).float().mean() > _MOSTLY_AS_SENT
+    ]
+    for name, probe in probes.items():
+        if probe.scores.votes is not None and (count := int(probe.scores.judged.sum())):
+            hits, chance = int((probe.scores.votes.argmax(1) == probe.labels).sum()), 1 / classes
+            # Last round's suspect must beat a guess: one round of trust would teach the model its labels.
+            if (
+                hits
+                < count * chance
+                + (1 if before.get(name) == 0 else -SIGNIFICANT) * (count * chance * (1 - chance)) ** 0.5
+            ):
+                names.append(name)
+    return dict.fromkeys(
+        names, Suspicion("its labels run against its peers'", torch.ones(classes, dtype=torch.bool))
+    )
 
 
 def standard_setters(trust: Trust, intakes: Mapping[str, Intake]) -> set[str]:

@@ -1,9 +1,11 @@
 """One run, from its settings to a finished folder."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
@@ -11,6 +13,9 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch import display
 from healsplit_flwr.reporting.folder import METRICS, MODEL, RunFolder, fresh_path
 from healsplit_flwr.simulation.flower import flwr_run
+
+if TYPE_CHECKING:
+    from healsplit_flwr.coordinator.plan import Plan
 
 _LOG_LINES = 8
 
@@ -29,16 +34,16 @@ def launch(
             raise HealSplitError(
                 "--resume continues with the stored settings, so it takes no others but rounds."
             )
-        folder = _reopen(
+        folder, plan = _reopen(
             resume, load_settings(*layers).rounds if any(layers) else None, coordinator, progress
         )
     else:
         settings = new_settings({"attack": "none"} if coordinator else {}, *layers)
         fresh_path(settings.out)
-        _check_plan(settings, coordinator, progress)
+        plan = _check_plan(settings, coordinator, progress)
         folder = RunFolder.create(settings, deployed=bool(coordinator))
     if folder.summary() is None:
-        _play(folder, coordinator, progress)
+        _play(folder, plan, coordinator, progress)
     return folder
 
 
@@ -51,7 +56,9 @@ def new_settings(*layers: Mapping[str, Any]) -> Settings:
     return load_settings(inherited_settings(settings.start_from), *layers)
 
 
-def _reopen(path: Path, rounds: int | None, coordinator: CoordinatorFile | None, progress: bool) -> RunFolder:
+def _reopen(
+    path: Path, rounds: int | None, coordinator: CoordinatorFile | None, progress: bool
+) -> "tuple[RunFolder, Plan | None]":
     from healsplit_flwr.reporting.checkpoints import Checkpoints
 
     folder = RunFolder.open(path)
@@ -69,11 +76,11 @@ def _reopen(path: Path, rounds: int | None, coordinator: CoordinatorFile | None,
         display.warn(warnings)
         if progress:
             display.console().print(f"Resuming after round {state['round'] if state else 0}.")
-        _check_plan(folder.settings(), coordinator, progress)
-    return folder
+        return folder, _check_plan(folder.settings(), coordinator, progress)
+    return folder, None
 
 
-def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progress: bool) -> None:
+def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progress: bool) -> "Plan | None":
     from healsplit_flwr.coordinator.plan import check_deployment, plan_simulation
 
     if coordinator:
@@ -84,17 +91,26 @@ def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progres
         display.console().print(plan.headline if plan else f"{settings.strategy} on real sites: no attack.")
     if plan:
         display.warn(plan.warnings)
-        plan.encode(progress=progress)
+    return plan
 
 
-def _play(folder: RunFolder, coordinator: CoordinatorFile | None, progress: bool) -> None:
+def _play(
+    folder: RunFolder, plan: "Plan | None", coordinator: CoordinatorFile | None, progress: bool
+) -> None:
     settings, log = folder.settings(), folder.path / "flower.log"
     again = f"Continue it with: healsplit run --resume {folder.path}" + (
         " --deployment ..." if coordinator else ""
     )
-    with display.progress(settings.rounds, "rounds", shown=progress) as show:
+    with ExitStack() as stack:
+
+        @cache
+        def begin() -> Callable[[int, str], None]:
+            if plan:
+                plan.encode(progress=progress)  # While Flower starts.
+            return stack.enter_context(display.progress(settings.rounds, "rounds", shown=progress))
 
         def tick() -> None:
+            show = begin()
             lines = folder.lines(METRICS)
             scored = [line["accuracy"] for line in lines if line.get("accuracy") is not None]
             show(len(lines), f"accuracy {scored[-1]:.1%}" if scored else "")

@@ -4,8 +4,10 @@ import io
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import numpy as np
+from filelock import BaseFileLock, FileLock
 
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.cache import cache_root
@@ -13,6 +15,7 @@ from healsplit_flwr.support.cache import cache_root
 FORMAT = 1
 _WAIT_SECONDS = 600
 _KEYS_AT_ONCE = 512
+_LOCKS = 16
 
 
 class FeatureStore:
@@ -32,6 +35,14 @@ class FeatureStore:
             rows = [(key, _as_bytes(array)) for key, array in arrays.items()]
             database.executemany("INSERT OR IGNORE INTO arrays VALUES (?, ?)", rows)
 
+    def alone(self, key: int) -> BaseFileLock:
+        """A lock on computing this entry, which some others share."""
+        return FileLock(self._path.with_suffix(f".{key % _LOCKS}.lock"))
+
+    @property
+    def _path(self) -> Path:
+        return cache_root() / f"features-v{FORMAT}" / f"{self._name}.sqlite"
+
     def _select(self, columns: str, keys: Sequence[int]) -> list[tuple]:
         rows: list[tuple] = []
         with self._open() as database:
@@ -43,7 +54,7 @@ class FeatureStore:
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
-        path = cache_root() / f"features-v{FORMAT}" / f"{self._name}.sqlite"
+        path = self._path
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # Features say much about an image.
             with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS)) as database, database:

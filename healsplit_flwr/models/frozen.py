@@ -72,18 +72,25 @@ class Frozen(nn.Module):
 
     def encode(self, samples: Samples, device: str, *, progress: bool = False) -> "Encoded":
         """Compute what the cache lacks. Samples with a `fingerprint` that it knows are not even read."""
-        listing = _key(name.encode()) if (name := getattr(samples, "fingerprint", "")) else None
-        if listing is not None and (found := self._store.read([listing])):
-            return Encoded(self, *torch.from_numpy(found[listing]))
+        if not (name := getattr(samples, "fingerprint", "")):
+            return Encoded(self, *self._list(samples, device, progress))
+        if not (found := self._store.read([listing := _key(name.encode())])):
+            with self._store.alone(listing):  # Another process may be at the same work.
+                found = self._store.read([listing]) or {
+                    listing: self._list(samples, device, progress).numpy()
+                }
+                self._store.write(found)
+        return Encoded(self, *torch.from_numpy(found[listing]))
+
+    def _list(self, samples: Samples, device: str, progress: bool) -> Tensor:
+        """(2, samples): the keys and the labels."""
         parts = [torch.empty(2, 0, dtype=torch.int64)]
-        starts = range(0, len(samples), _CHUNK)
-        for start in tracked(starts, f"Encoding {len(samples):,} samples, once", shown=progress):
+        for start in tracked(
+            range(0, len(samples), _CHUNK), f"Encoding {len(samples):,} samples, once", shown=progress
+        ):
             images, labels = samples.batch(torch.arange(start, min(start + _CHUNK, len(samples))))
             parts.append(torch.stack([self._compute(images, device), labels]))
-        listed = torch.cat(parts, 1)
-        if listing is not None:
-            self._store.write({listing: listed.numpy()})
-        return Encoded(self, *listed)
+        return torch.cat(parts, 1)
 
     def _compute(self, images: Tensor, device: str) -> Tensor:
         """Make sure that the cache holds these images' features, and return their keys."""

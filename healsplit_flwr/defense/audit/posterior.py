@@ -15,7 +15,8 @@ _PASSES, _PLAIN_PASSES = 6, 2
 _ANCHORS = 0.3
 _SHARP, _BLURRED, _INFORMED = 0.94, 0.83, 0.25
 _CAUTION = 8
-"""Under blurred votes, a hard sample passes for a wrong label. Errors then count as so much less likely."""
+"""Under blurred votes, a hard sample passes for a wrong label. A trusted client's errors then count as so
+much less likely."""
 _CARELESS = 0.3
 """The rate of errors from which they may fully depend on the sample. In clean data, that would explain away
 every error of the heads."""
@@ -54,6 +55,7 @@ def posterior(heads: Heads, labeling: Labeling, start: Tensor, earlier: Tensor) 
         return declared.float()
     targets, model = heads.first_targets(start, classes), _Model(classes)
     fitted = counted.nonzero()[:: int(counted.sum()) // _MOST_FITTED + 1, 0]
+    suspect = torch.cat([(~teaching[rows].any()).expand(len(rows), 1) for rows in labeling.sites])
     offsets, likelihood = _UNKNOWN * ~known, None
     for number in range(_PASSES):
         sources = torch.stack([_standardized(heads.scores(targets), known, counted), earlier], 2)
@@ -70,7 +72,9 @@ def posterior(heads: Heads, labeling: Labeling, start: Tensor, earlier: Tensor) 
         freedom = min(1, errors.rate / _CARELESS) ** 2 * (number >= _PLAIN_PASSES)
         evidence = _Evidence(sources, offsets, declared, doubt - doubt[counted].mean(), errors, freedom)
         model.fit(evidence.take(fitted))
-        likelihood = model.likelihood(evidence) / torch.where(declared | (sharpness >= _BLURRED), 1, _CAUTION)
+        likelihood = model.likelihood(evidence) / torch.where(
+            declared | suspect | (sharpness >= _BLURRED), 1, _CAUTION
+        )
         found = functional.normalize(model.votes(sources, offsets).exp() * likelihood, p=1, eps=1e-30)
         found = torch.where(judged, found, declared.float())
         # As in the step: squaring breaks ties, and a label that is wrong at random teaches nothing.

@@ -1,17 +1,19 @@
 """Camps: groups of clients that send the same kinds of sample under different labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from healsplit_flwr.defense.healers.relabel import FEW_CLASSES
 from healsplit_flwr.support.seeds import derive_seed
 
 _MOST_CLIENTS = 64
 """Every pair is compared, so a larger round is represented by this many."""
 _FEWEST_SAMPLES = 8
 _FEWEST_MATCHES = 3
+SIGNIFICANT = 2.5
 _ALIKE = 0.5
 """The cosine from which two clients' class means show the same kind of sample."""
 
@@ -31,7 +33,10 @@ def find_camps(
     """
     names = sorted(sorted(features, key=lambda name: derive_seed(seed, "camps", name))[:_MOST_CLIENTS])
     means, holds = zip(*(_class_means(features[name], labels[name], classes) for name in names), strict=True)
-    stances = _stances(torch.stack(means), torch.stack(holds))
+    if classes < FEW_CLASSES:
+        stances = _leanings([(features[name], labels[name]) for name in names], torch.stack(means))
+    else:
+        stances = _stances(torch.stack(means), torch.stack(holds))
     for row, name in enumerate(names):
         known = clashes.pop(name, set())
         stances[row] -= (stances[row] == 0).float() * torch.tensor([other in known for other in names])
@@ -74,3 +79,19 @@ def _stances(means: Tensor, holds: Tensor) -> Tensor:
         same, other = ((telling & kind).sum(1) for kind in (match == own, match != own))
         stances[row] = (same - other).sign() * (same + other >= min(_FEWEST_MATCHES, len(own)))
     return stances.fill_diagonal_(1)
+
+
+def _leanings(clients: Sequence[tuple[Tensor, Tensor]], means: Tensor) -> Tensor:
+    """As `_stances`, where few classes leave too few matches to count.
+
+    Two clients agree if each one's labels follow the other's class means better than shuffled labels would. How
+    common a class is at either plays no part.
+    """
+    deviations = torch.zeros(len(means), len(means))
+    for row, (features, labels) in enumerate(clients):
+        along = torch.einsum("sw,ncw->nsc", features - features.mean(0), means)
+        declared = functional.one_hot(labels, means.shape[1]).float()
+        terms = (along * (declared - declared.mean(0))).sum(2)
+        deviations[row] = terms.sum(1) / terms.norm(dim=1).clamp_min(1e-9)
+    both = (deviations + deviations.T) / 2
+    return (both.sign() * (both.abs() > SIGNIFICANT)).fill_diagonal_(1)

@@ -13,6 +13,7 @@ FLOOR = 0.12
 _HARD_CLASS = 0.28
 """Votes err this much more on a hard class, so an error under one label alone must exceed that too."""
 _FEWEST = 8
+FEW_CLASSES = 4
 _MOSTLY_WRONG = 0.3
 _PLAUSIBLE = 0.3
 _SHARP, _BLURRED = 0.94, 0.85
@@ -125,6 +126,7 @@ def estimate(counts: Tensor, floor: float = FLOOR) -> Tensor | None:
     held = sizes >= _FEWEST
     if not held.any() or not _is_informative(counts):
         return None
+    floor *= max(1, 2.5 / (len(counts) - 1))  # Among few classes, the votes' errors fall on few labels.
     wrong = counts * others / sizes.clamp_min(1e-9)
     worst, culprit = wrong.max(0)
     # How a wrong label would spread over the other classes, if it fell at random.
@@ -141,6 +143,9 @@ def estimate(counts: Tensor, floor: float = FLOOR) -> Tensor | None:
     )
     systematic = _typical(excess.amax(0) * single.any(0), held, floor) > 0
     believed = (_exceeds(excess, alone, sizes) & held) | (single & systematic)
+    if len(counts) < FEW_CLASSES:
+        # All of a common class's wrong votes then fall on a rare label, and swamp it. That class must be hit too.
+        believed &= systematic | _exceeds(counts / mix.clamp_min(1e-9)[:, None], alone, mix[:, None])
     errors = even * scatter + excess * believed
     if not errors.any():
         return None
@@ -155,8 +160,8 @@ def _is_informative(counts: Tensor) -> bool:
 
 def _typical(rates: Tensor, held: Tensor, floor: float) -> Tensor:
     """The rate that most of a client's labels reach, or 0 under the floor. Hard classes are few."""
-    rate = rates[held].quantile(0.35)
-    return rate * (rate >= floor) * (held.sum() >= min(4, len(held)))
+    rate = rates[held].quantile(0.35 if len(held) >= FEW_CLASSES else 0)
+    return rate * (rate >= floor) * (held.sum() >= min(FEW_CLASSES, len(held)))
 
 
 def corrected_targets(logits: Tensor, table: Tensor, labels: Tensor) -> Tensor:

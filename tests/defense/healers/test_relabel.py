@@ -129,3 +129,8 @@ def test_one_mostly_wrong_label_does_not_move_the_class_mix():
     errors.tables["skewed"][2:4, 3] = torch.tensor([0.9, 0.1])
     assert torch.equal(errors.usual_meaning("skewed", labels), labels)
     assert torch.equal(errors.usual_meaning("hostile", labels), (labels - 1) % 10)
+
+
+def test_a_hospital_where_most_are_ill_keeps_its_few_healthy_labels():
+    assert estimate(torch.tensor([[150.0, 40], [5, 10]])) is None
+    assert estimate(torch.tensor([[5.0, 150], [30, 10]])) is not None
