@@ -171,7 +171,10 @@ class Defense:
             suspects = {}
         else:
             peers = standard_setters(trust, intakes)
-            suspects = judge(surveyed.probes, self._classes, history.excess, settings, peers=peers)
+            vectors = next(iter(records.values())).smashed.ndim == 2
+            suspects = judge(
+                surveyed.probes, self._classes, history.excess, settings, peers=peers, vectors=vectors
+            )
             if self._classes < FEW_CLASSES:
                 suspects |= dissenters(healing.camps, surveyed.probes, intakes, history.trust, self._classes)
         for name, suspicion in [*trust.suspects.items(), *outsized(records, settings.extreme_norm).items()]:

@@ -1,13 +1,18 @@
 """Linear heads that score each fold of the samples from the other folds alone."""
 
+from collections.abc import Iterator
+
 import torch
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
 from healsplit_flwr.support.seeds import generator
 
-_MOST_VOTERS, _NEIGHBORS, _BLOCK = 12_000, 20, 2048
-_FOCUS, _OWN, _POWER = 10, 0.15, 2
+_MOST_CLUSTERED = 6000
+_SMOOTHING = (1, 4)
+"""Over so many neighbors, the scores are averaged before they are clustered."""
 _RIDGE = 1.5
 """In samples of unit length."""
 _WITHIN = 0.8
@@ -19,29 +24,28 @@ class Heads:
 
     def __init__(self, features: Tensor, folds: Tensor, teaching: Tensor) -> None:
         """`folds` numbers each sample's fold. Only the samples in the mask `teaching` are learned from."""
-        self._features, self._teaching, self._folds = features, teaching, folds
+        self._features, self._teaching = features, teaching
         self._rows = [(folds == fold).nonzero()[:, 0] for fold in folds.unique()]
         taught = (features[rows[teaching[rows]]] for rows in self._rows)
         scatters = [(part.T @ part).double() for part in taught]
         whole = sum(scatters, _RIDGE * torch.eye(features.shape[1], dtype=torch.float64))
         self._factors = [torch.linalg.cholesky(whole - scatter).float() for scatter in scatters]
 
-    def first_targets(self, labels: Tensor, classes: int) -> Tensor:
-        """For some samples, what their nearest neighbors in other folds are called. Zeros for the rest.
+    def cluster_cores(self, declared: Tensor) -> Iterator[Tensor]:
+        """Other targets to begin with: only the samples whose label is that of their cluster.
 
-        A small class whose label a large one often gets would lose its mean to that one.
+        A small class whose label a large one often gets would otherwise lose its mean to that one, for good.
         """
-        rows = self._teaching.nonzero()[:, 0]
-        rows = rows[torch.randperm(len(rows), generator=generator("first targets"))[:_MOST_VOTERS]]
-        points, folds, targets = self._features[rows], self._folds[rows], torch.zeros(len(labels), classes)
-        for block in torch.arange(len(rows)).split(_BLOCK):
-            cosines = (points[block] @ points.T).masked_fill_(folds[block, None] == folds, -torch.inf)
-            near = cosines.topk(min(_NEIGHBORS, len(rows)))
-            weights = (_FOCUS * near.values).softmax(1).nan_to_num(0)
-            votes = torch.zeros(len(block), classes).scatter_add_(1, labels[rows][near.indices], weights)
-            votes += _OWN * functional.one_hot(labels[rows[block]], classes)
-            targets[rows[block]] = functional.normalize(votes**_POWER, p=1)
-        return targets
+        rows, classes = self._teaching.nonzero()[:, 0], declared.shape[1]
+        rows = rows[torch.randperm(len(rows), generator=generator("clusters"))[:_MOST_CLUSTERED]]
+        points, scores = self._features[rows], self.scores(declared)[rows]
+        near = (points @ points.T).topk(min(max(_SMOOTHING), len(rows))).indices
+        for count in _SMOOTHING if len(rows) > classes else ():
+            smooth = functional.embedding_bag(near[:, :count], scores - scores.mean(1, keepdim=True))
+            found = fcluster(linkage(functional.normalize(smooth).numpy(), "ward"), classes, "maxclust") - 1
+            clusters = functional.one_hot(torch.from_numpy(found).long(), classes).float()
+            named = linear_sum_assignment((declared[rows].T @ clusters).numpy(), maximize=True)[1]
+            yield torch.zeros_like(declared).index_copy_(0, rows, clusters[:, named] * declared[rows])
 
     def scores(self, targets: Tensor) -> Tensor:
         """Both are (samples, classes). A score is a log-likelihood, up to a factor."""

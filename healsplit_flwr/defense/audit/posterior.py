@@ -12,6 +12,7 @@ from healsplit_flwr.defense.audit.tables import Errors, count_errors
 from healsplit_flwr.support.seeds import generator
 
 _PASSES, _PLAIN_PASSES = 6, 2
+_DIRTY = 0.15
 _ANCHORS = 0.3
 _SHARP, _BLURRED, _INFORMED = 0.94, 0.83, 0.25
 _CAUTION = 8
@@ -46,14 +47,28 @@ def posterior(heads: Heads, labeling: Labeling, start: Tensor, earlier: Tensor) 
     The heads begin from the labels `start`. `earlier` holds log-votes from past rounds.
     A sample whose label is not `known` keeps it.
     """
+    first = functional.one_hot(start, labeling.known.shape[1]).float()
+    found, fit = _alternate(heads, labeling, start, earlier, first)
+    if (found.argmax(1) != start)[labeling.teaching].float().mean() > _DIRTY:
+        # Two classes can merge on the way. Of several beginnings, the one that explains the labels best wins.
+        for targets in heads.cluster_cores(first):
+            other, its_fit = _alternate(heads, labeling, start, earlier, targets)
+            found, fit = (other, its_fit) if its_fit > fit else (found, fit)
+    return found
+
+
+def _alternate(
+    heads: Heads, labeling: Labeling, start: Tensor, earlier: Tensor, targets: Tensor
+) -> tuple[Tensor, float]:
+    """Also return the mean log-likelihood of the declared labels."""
     known, classes = labeling.known, labeling.known.shape[1]
     declared = functional.one_hot(labeling.declared, classes).bool()
     judged = (known & declared).any(1, keepdim=True)
     counted = labeling.counted & judged[:, 0]
     teaching = labeling.teaching & counted
     if not teaching.any():
-        return declared.float()
-    targets, model = heads.first_targets(start, classes), _Model(classes)
+        return declared.float(), 0.0
+    model = _Model(classes)
     fitted = counted.nonzero()[:: int(counted.sum()) // _MOST_FITTED + 1, 0]
     suspect = torch.cat([(~teaching[rows].any()).expand(len(rows), 1) for rows in labeling.sites])
     offsets, likelihood = _UNKNOWN * ~known, None
@@ -79,7 +94,8 @@ def posterior(heads: Heads, labeling: Labeling, start: Tensor, earlier: Tensor) 
         found = torch.where(judged, found, declared.float())
         # As in the step: squaring breaks ties, and a label that is wrong at random teaches nothing.
         targets = functional.normalize(found.square(), p=1) * (errors.leads | declared)
-    return found
+    joint = model.votes(sources, offsets) + model.likelihood(evidence).log()
+    return found, float(joint.logsumexp(1)[counted].mean())
 
 
 @dataclass(frozen=True)

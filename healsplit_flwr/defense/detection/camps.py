@@ -84,8 +84,8 @@ def _stances(means: Tensor, holds: Tensor) -> Tensor:
 def _leanings(clients: Sequence[tuple[Tensor, Tensor]], means: Tensor) -> Tensor:
     """As `_stances`, where few classes leave too few matches to count.
 
-    Two clients agree if each one's labels follow the other's class means better than shuffled labels would. How
-    common a class is at either plays no part.
+    Two clients agree if each one's labels follow the other's class means better than shuffled labels would.
+    How common a class is at either plays no part.
     """
     deviations = torch.zeros(len(means), len(means))
     for row, (features, labels) in enumerate(clients):

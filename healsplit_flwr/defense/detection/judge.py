@@ -66,6 +66,7 @@ def judge(
     settings: DefenseSettings,
     *,
     peers: Collection[str],
+    vectors: bool = False,
 ) -> dict[str, Suspicion]:
     """Name the clients that stand out from `peers`, and add this round to each one's excess in `memory`."""
     names = [name for name, probe in probes.items() if probe.scores.judged.any()]
@@ -73,7 +74,11 @@ def judge(
     if standard.sum() < FEWEST_WITNESSES:
         return {}
     scores, labels = [probes[name].scores for name in names], [probes[name].labels for name in names]
-    shortfall = _measure(scores, labels, standard, classes)
+    fits = [replace(found, tas=found.tas if found.fit is None else found.fit) for found in scores]
+    # Where samples are plain vectors, a site with other patients or a missing column lies apart, honestly.
+    shortfall = _measure(
+        fits if vectors and settings.variant == "full" else scores, labels, standard, classes
+    )
     excess, by_class = shortfall.excess, shortfall.by_class
     remembered = torch.tensor([memory.get(name, 0.0) for name in names])
     lasting = torch.lerp(excess.clamp(-1, 1), remembered, settings.memory)
@@ -86,7 +91,6 @@ def judge(
     in_class = _stands_out_in_class(shortfall, settings)
     if settings.variant == "full" and in_class.any():
         # A skewed client's BatchNorm shifts its samples, and in a tight class that alone isolates them.
-        fits = [replace(found, tas=found.tas if found.fit is None else found.fit) for found in scores]
         in_class &= _measure(fits, labels, standard, classes).by_class > settings.min_excess
 
     def about(share: Tensor) -> str:

@@ -144,7 +144,7 @@ def estimate(counts: Tensor, floor: float = FLOOR) -> Tensor | None:
     systematic = _typical(excess.amax(0) * single.any(0), held, floor) > 0
     believed = (_exceeds(excess, alone, sizes) & held) | (single & systematic)
     if len(counts) < FEW_CLASSES:
-        # All of a common class's wrong votes then fall on a rare label, and swamp it. That class must be hit too.
+        # A common class's wrong votes then swamp a rare label. So that class must be hit as hard.
         believed &= systematic | _exceeds(counts / mix.clamp_min(1e-9)[:, None], alone, mix[:, None])
     errors = even * scatter + excess * believed
     if not errors.any():
