@@ -16,6 +16,7 @@ from healsplit_flwr.launch.run import launch
 from healsplit_flwr.launch.values import plain_settings
 from healsplit_flwr.reporting.findings import read_findings
 from healsplit_flwr.support.environment import environment_kept
+from healsplit_flwr.support.paths import user_path
 from healsplit_flwr.support.plugins import being_imported, forget_files
 from healsplit_flwr.support.references import lasting_reference
 
@@ -36,7 +37,7 @@ def run(
             f'{plugin} calls run() when it is imported. Put that call under `if __name__ == "__main__":`.'
         )
     forget_files()
-    layers = [read_toml(Path(config).expanduser()) if config else {}]
+    layers = [read_toml(Path(config)) if config else {}]
     data = settings.pop("dataset") if is_in_memory(settings.get("dataset")) else None
     layers.append(plain_settings(settings, lasting_reference))
     if data is not None:
@@ -63,7 +64,7 @@ def audit(
         data = layers[-1]["data-dir"]
     with environment_kept():
         folder, _ = audit_data(
-            Path(data),
+            user_path(data),
             layers,
             out=_path(out),
             model=name,
@@ -76,7 +77,7 @@ def audit(
 
 def open_run(folder: str | PathLike[str]) -> RunResult:
     """Read a finished run."""
-    return RunResult(Path(folder))
+    return RunResult(user_path(folder))
 
 
 def _stored(data: Any, layers: list[dict[str, Any]]) -> dict[str, Any]:
@@ -90,4 +91,4 @@ def _stored(data: Any, layers: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _path(value: str | PathLike[str] | None) -> Path | None:
-    return None if value is None else Path(value).expanduser()
+    return None if value is None else user_path(value)

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from healsplit_flwr.aggregation.layout import Layout, median, weighted_mean
+from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.support.compute import in_parallel
 from healsplit_flwr.types import Readable, Weights
 
-MIN_CLIENTS = 3
-"""With fewer there is no majority to compare a client with."""
 _BLOCK_VALUES = 2**21
 
 

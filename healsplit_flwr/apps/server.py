@@ -17,6 +17,7 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.reporting.report import write_report
 from healsplit_flwr.reporting.sweep import SweepFolder
+from healsplit_flwr.simulation.rehearsal import rehearse_run
 from healsplit_flwr.simulation.runs import run_simulation, run_sweep
 
 log = logging.getLogger("flwr")
@@ -51,7 +52,8 @@ def main(grid: Grid, context: Context) -> None:
 
 def _new_folder(config: dict[str, Any], coordinator: CoordinatorFile | None) -> RunFolder:
     if not coordinator:
-        return RunFolder.create(plan_simulation(load_settings(config)).settings)
+        rehearse_run(plan := plan_simulation(load_settings(config)))
+        return RunFolder.create(plan.settings)
     settings = load_settings(config, {"attack": "none"})
     check_deployment(settings, list(read_sites(coordinator).values()))
     return RunFolder.create(settings, deployed=True)

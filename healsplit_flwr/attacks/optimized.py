@@ -44,7 +44,7 @@ class _Optimized(Attack):
 
 @dataclass(kw_only=True)
 class OptimizedInputs(_Optimized):
-    summary = "Perturbs the images to raise a surrogate model's loss"
+    summary = "Data poisoning: perturbs the images to raise a surrogate model's loss"
 
     def check(self, task: Task) -> None:
         super().check(task)

@@ -16,7 +16,7 @@ def spread(smashed: Tensor) -> Tensor:
 
 @dataclass(kw_only=True)
 class InputNoise(Attack):
-    summary = "Adds Gaussian noise to the images"
+    summary = "Data poisoning: adds Gaussian noise to the images"
 
     strength: float = 10.0
 

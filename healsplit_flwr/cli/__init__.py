@@ -1,13 +1,18 @@
 """The `healsplit` command."""
 
+import io
 import os
 import sys
+from collections.abc import Callable
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
 from healsplit_flwr.cli import audit, bench, deploy, listing, report, run, sweep, trained
-from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.support.environment import QUIET_FLOWER
+from healsplit_flwr.cli.options import with_checked_paths
+from healsplit_flwr.errors import HealSplitError, shortened
+from healsplit_flwr.support.environment import QUIET_FLOWER, loopback_unproxied
 
 app = typer.Typer(
     help="Poison-resistant split federated learning on Flower.",
@@ -15,21 +20,46 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(run.run)
-app.command()(run.check)
-app.command()(audit.audit)
-app.command()(sweep.sweep)
-app.command()(report.report)
-app.command()(bench.bench)
-app.command("list")(listing.list_choices)
-app.command()(trained.export)
-app.command()(trained.predict)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run.run,
+    "check": run.check,
+    "audit": audit.audit,
+    "sweep": sweep.sweep,
+    "report": report.report,
+    "bench": bench.bench,
+    "list": listing.list_choices,
+    "export": trained.export,
+    "predict": trained.predict,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(with_checked_paths(command))
 app.add_typer(deploy.app, name="deploy")
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"healsplit {metadata.version('healsplit-flwr')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
-    os.environ |= QUIET_FLOWER
+    os.environ |= QUIET_FLOWER | loopback_unproxied(os.environ)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be text.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except HealSplitError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        if not error.filename:
+            raise
+        sys.exit(f"Error: Cannot use {shortened(error.filename)}: {error.strerror}.")

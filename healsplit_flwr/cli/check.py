@@ -1,4 +1,4 @@
-"""`healsplit check`: what a run with these settings would train on and send, without training."""
+"""`healsplit check`: what a run with these settings would train on and send, and whether it would work."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,31 +14,36 @@ from healsplit_flwr.aggregation.rules.registry import RULES, build_rule
 from healsplit_flwr.config.server import LABEL_BYTES
 from healsplit_flwr.config.settings import Settings
 from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
+from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.data import Dataset, Inspection, Partition, inspect_dataset, partition
+from healsplit_flwr.data.inspection import untrained_classes
 from healsplit_flwr.data.source import first_few
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models import Halves
 from healsplit_flwr.models.hub.halves import FEATURES, cut_shapes
+from healsplit_flwr.simulation.rehearsal import rehearse
 
 _CLASS_ROWS = 100
 _CLIENT_ROWS = 20
 
 
 def show_check(settings: Settings, console: Console) -> bool:
-    """Print the report, and return whether a run would accept the data, the partition and the model."""
+    """Print the report, and return whether a run would work, and could learn every class."""
     warnings: list[str] = []
     problems: list[str] = []
+    unlearned: list[str] = []
     with _noting(problems):
-        _report(settings, console, warnings, problems)
+        _report(settings, console, warnings, problems, unlearned)
     console.print()
     for warning in warnings:
         _say(console, f"Warning: {warning}", "yellow")
-    for problem in problems:
+    for problem in [*unlearned, *problems]:
         for line in f"Problem: {problem}".split("\n"):
             _say(console, line, "red")
-    _say(console, "A run would be refused." if problems else "The data and the model are ready.", "bold")
-    return not problems
+    otherwise = "A run could not learn every class." if unlearned else "The data and the model are ready."
+    _say(console, "A run would be refused." if problems else otherwise, "bold")
+    return not (problems or unlearned)
 
 
 @contextmanager
@@ -50,7 +55,9 @@ def _noting(problems: list[str]) -> Iterator[None]:
         problems.append(str(error))
 
 
-def _report(settings: Settings, console: Console, warnings: list[str], problems: list[str]) -> None:
+def _report(
+    settings: Settings, console: Console, warnings: list[str], problems: list[str], unlearned: list[str]
+) -> None:
     settings = fitted_to_model(settings)
     inspection = inspect_dataset(settings.for_clients(), progress=console.is_terminal)
     dataset = inspection.dataset
@@ -64,6 +71,7 @@ def _report(settings: Settings, console: Console, warnings: list[str], problems:
         counts = np.array([_class_counts(dataset, shard) for shard in shards.clients])
         _show_clients(console, settings, shards, counts, classes)
         warnings += _partition_warnings(shards.names, counts, classes)
+        unlearned += untrained_classes(dataset, shards.clients)
         sizes = counts.sum(1)[counts.any(1)]
         if settings.strategy in RULES:
             invited = settings.participants(len(sizes))
@@ -86,7 +94,7 @@ def _report(settings: Settings, console: Console, warnings: list[str], problems:
         if start.task.backbone:
             _show_cuts(console, cut_shapes(start.source, start.task), settings.cut or FEATURES)
         if len(sizes):
-            sent = np.minimum(sizes, settings.samples_per_round or sizes) * settings.local_epochs
+            sent = np.minimum(sizes, settings.samples_per_round or sizes) * float(settings.local_epochs)
             if halves.frozen:
                 once = _bytes(int(sizes.sum()) * (sample_bytes + LABEL_BYTES))
                 _say(
@@ -98,9 +106,12 @@ def _report(settings: Settings, console: Console, warnings: list[str], problems:
             with _noting(problems):
                 settings.limits.require_round_fits(int(sent.max()), sample_bytes)
         settings.limits.require_batch_fits(settings.batch_size, sample_bytes)
+        rehearse(start, sizes.tolist())
 
     with _noting(problems):
         _show_unreadable(console, inspection, settings.skip_unreadable)
+    if not problems:
+        plan_simulation(settings)
 
 
 def _show_data(console: Console, settings: Settings, dataset: Dataset) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from healsplit_flwr.cli.options import with_checked_paths
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.launch import display
 from healsplit_flwr.provision import bundles
@@ -17,6 +18,7 @@ Coordinator = Annotated[Path, typer.Argument(metavar="coordinator.toml")]
 
 
 @app.command()
+@with_checked_paths
 def init(
     sites: Annotated[list[str], typer.Argument(metavar="SITE...", help="A name for each site.")],
     coordinator: Annotated[
@@ -53,6 +55,7 @@ def init(
 
 
 @app.command()
+@with_checked_paths
 def add_site(
     site: Annotated[str, typer.Argument(help="The new site's name.")], out: Out = Path("bundles")
 ) -> None:
@@ -64,6 +67,7 @@ def add_site(
 
 
 @app.command()
+@with_checked_paths
 def register(file: Coordinator) -> None:
     """Make the SuperLink admit the coordinator's sites and no others, and show who is online."""
     from healsplit_flwr.provision.registry import register_sites
@@ -74,6 +78,7 @@ def register(file: Coordinator) -> None:
 
 
 @app.command()
+@with_checked_paths
 def gateway(file: Coordinator) -> None:
     """Pass the sites' calls on to the SuperLink, and keep its Control API from them."""
     from healsplit_flwr.provision.gateway import serve_gateway

@@ -1,4 +1,4 @@
-"""The flags that `run` and `check` share."""
+"""What the commands share: the flags for settings, and the check of paths."""
 
 import functools
 import inspect
@@ -10,6 +10,7 @@ import typer
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.sources import parse_assignment, read_toml
+from healsplit_flwr.support.paths import user_path
 
 Layers = list[dict[str, Any]]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting.")]
@@ -25,7 +26,7 @@ _FLAGS = {
     "rounds": "The number of rounds.",
     "samples_per_round": "The most that a client draws in a round; 0 is all.",
     "strategy": "A strategy from `healsplit list`, or file.py:Class.",
-    "attack": "Attacks joined by +, or none.",
+    "attack": "Attacks joined by +, or none. dp is data poisoning; `healsplit list` has all.",
     "malicious_ratio": "The fraction of clients that attack.",
     "poison_ratio": "The fraction of an attacker's samples that it poisons.",
     "partition": "iid, q, dirichlet or site.",
@@ -57,6 +58,14 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     wrapper.__signature__ = inspect.Signature(added + own)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {p.name: p.annotation for p in added + own}
+    return wrapper
+
+
+def with_checked_paths(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def wrapper(**values: Any) -> None:
+        command(**{name: user_path(v) if isinstance(v, Path) else v for name, v in values.items()})
+
     return wrapper
 
 

@@ -30,11 +30,9 @@ def run(
 
 @with_settings
 def check(layers: Layers) -> None:
-    """Show the data, its partition and the model for a run's settings. Trains nothing."""
-    from healsplit_flwr.cli.check import show_check
-    from healsplit_flwr.coordinator.plan import plan_simulation
-
+    """Show the data, its partition and the model for a run's settings, and rehearse a step."""
     settings = new_settings(*layers)
+    from healsplit_flwr.cli.check import show_check
+
     if not show_check(settings, display.console()):
         raise typer.Exit(1)
-    plan_simulation(settings)

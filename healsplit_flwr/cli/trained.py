@@ -10,6 +10,7 @@ import typer
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch.display import warn
 from healsplit_flwr.reporting.folder import MODEL, best_file
+from healsplit_flwr.support.spreadsheet import to_cell
 
 if TYPE_CHECKING:
     from healsplit_flwr.models import Halves
@@ -62,7 +63,7 @@ def predict(
     for name, label, confidence in predictions(
         run, halves, task, images, report=report, warn=lambda text: warn([text])
     ):
-        typer.echo(f"{_one_line(name)}\t{_one_line(label)}\t{confidence:.4f}")
+        typer.echo(f"{_cell(name)}\t{_cell(label)}\t{confidence:.4f}")
     if problems:
         raise typer.Exit(1)
 
@@ -73,6 +74,12 @@ def _load(run: Path, best: bool) -> tuple["Halves", "Task"]:
     if run.is_file():
         raise HealSplitError(f"{run} is a file. Give the run's folder, which holds {MODEL}.")
     return load_model(best_file(run) if best else run / MODEL)
+
+
+def _cell(text: str) -> str:
+    """Pasted into a spreadsheet, it starts neither a formula nor a quotation that swallows other cells."""
+    cell = _one_line(text)
+    return f"'{cell}" if cell.startswith(('"', " ")) else to_cell(cell)
 
 
 def _one_line(text: object) -> str:

@@ -1,16 +1,49 @@
 """The behavior that every group of settings shares."""
 
+import re
 import tomllib
+from datetime import date, time
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 G = TypeVar("G", bound="Group")
+DEEPEST = 16
+LONGEST_SECONDS = 1e9
+_LARGEST = {int: 2**63 - 1, float: 1e30}
+"""What TOML holds, and what leaves room in a float32."""
 
 
 def _inline_table(value: Any) -> Any:
     """Flower's run config holds scalars only, so a table may also arrive as TOML text."""
-    return tomllib.loads(f"table = {value or '{}'}")["table"] if isinstance(value, str) else value
+    table = parse_toml(f"table = {value or '{}'}")["table"] if isinstance(value, str) else value
+    _require_storable(table)
+    return table
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Anything wrong with it is a ValueError."""
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("its lists or tables are nested too deeply") from None
+
+
+def whole_number(value: Any) -> Any:
+    """Read the text of a flag, for a setting that is one of a few numbers."""
+    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
+
+
+def _require_storable(value: Any, depth: int = 0) -> None:
+    if depth > DEEPEST:
+        raise ValueError("it is nested too deeply")
+    if isinstance(value, dict | list | tuple):
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            _require_storable(part, depth + 1)
+    elif isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+        raise ValueError("it holds bytes that are not UTF-8 text; rename a file or folder of that name")
+    elif isinstance(value, date | time):
+        raise ValueError("put a date or a time in quotes")
 
 
 Options = Annotated[dict[str, Any], BeforeValidator(_inline_table)]
@@ -36,9 +69,17 @@ class Group(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _refuse_boolean_numbers(cls, value: Any, info: Any) -> Any:
+    def _refuse_misfits(cls, value: Any, info: Any) -> Any:
         if isinstance(value, bool) and cls.model_fields[info.field_name].annotation in (int, float):
             raise ValueError("expected a number")
+        _require_storable(value)
+        return value
+
+    @field_validator("*")
+    @classmethod
+    def _refuse_absurd_numbers(cls, value: Any) -> Any:
+        if (most := _LARGEST.get(type(value))) and abs(value) > most:
+            raise ValueError(f"expected at most {most:.3g}")
         return value
 
     def only(self, group: type[G], **changes: Any) -> G:

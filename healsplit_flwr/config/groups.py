@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from healsplit_flwr.config.base import Group, Options, later
+from healsplit_flwr.config.base import Group, Options, later, whole_number
 
 
 def _name_list(value: Any) -> Any:
@@ -39,7 +39,7 @@ class DataSettings(Group):
     columns: Columns = later(Columns())
     image_size: int = Field(default=0, ge=0, le=1024)
     interpolation: Literal["", "bilinear", "bicubic"] = later("")
-    channels: Annotated[Literal[0, 1, 3], BeforeValidator(int)] = 0
+    channels: Annotated[Literal[0, 1, 3], BeforeValidator(whole_number)] = 0
     test_ratio: float = Field(default=0.2, ge=0, lt=1)
     validation_ratio: float = Field(default=0.1, ge=0, lt=1)
     skip_unreadable: bool = False
@@ -73,7 +73,7 @@ class TrainingSettings(Group):
     augment_options: Options = later({})
     device: Literal["cpu", "auto", "cuda"] = "cpu"
     mixed_precision: bool = False
-    wire_bits: Annotated[Literal[32, 16], BeforeValidator(int)] = 32
+    wire_bits: Annotated[Literal[32, 16], BeforeValidator(whole_number)] = 32
 
 
 class AttackSettings(Group):

@@ -8,11 +8,12 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
 from pydantic import AfterValidator, Field, model_validator
 
-from healsplit_flwr.config.base import Group, Options, later
+from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options, later
 from healsplit_flwr.config.groups import Columns
 from healsplit_flwr.config.server import Limits
 from healsplit_flwr.config.sources import parse, read_toml
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.paths import user_path
 
 FORMAT = 1
 COORDINATOR_VARIABLE = "HEALSPLIT_COORDINATOR"
@@ -53,14 +54,18 @@ class HostFile(Group):
     @classmethod
     def read(cls, path: Path) -> Self:
         values = read_toml(path)
-        if values.get("format", FORMAT) != FORMAT:
-            raise HealSplitError(f"{path} has format {values['format']}; this release reads format {FORMAT}.")
+        if not isinstance(given := values.get("format", FORMAT), int | float):
+            raise HealSplitError(f"In {path}, format must be a number without quotes: format = {FORMAT}.")
+        if given != FORMAT:
+            raise HealSplitError(f"{path} has format {given}; this release reads format {FORMAT}.")
         try:
             host = parse(cls, values)
         except HealSplitError as error:
             raise HealSplitError(f"{path}: {error}") from None
         folder = path.resolve().parent
-        paths = {name: folder / value.expanduser() for name, value in host if isinstance(value, Path)}
+        paths = {
+            name: user_path(folder / user_path(value)) for name, value in host if isinstance(value, Path)
+        }
         for name, target in paths.items():
             if not target.exists():
                 raise HealSplitError(
@@ -74,7 +79,7 @@ class MainServerFile(HostFile):
     allow_plaintext: bool = False
     credential_file: Path
     seed_file: Path
-    threads: int = Field(default=1, ge=1)
+    threads: int = Field(default=1, ge=1, le=4096)
     limits: Limits = Limits()
 
 
@@ -86,7 +91,7 @@ class CoordinatorFile(HostFile):
     credential_file: Path
     sites_dir: Path
     """Holds `<site>.pub`, the public key of each site's SuperNode."""
-    join_seconds: float = Field(default=120.0, gt=0)
+    join_seconds: float = Field(default=120.0, gt=0, le=LONGEST_SECONDS)
 
 
 class SiteFile(HostFile):

@@ -4,11 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from healsplit_flwr.config.base import Group, Options
+from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.plugins import absolute_reference, is_reference
 
 LABEL_BYTES = 8
+MIN_CLIENTS = 3
+"""With fewer there is no majority to compare a client with."""
 
 
 def _one_of(*built_in: str) -> AfterValidator:
@@ -76,7 +78,7 @@ class Limits(Group):
     samples: int = Field(default=1_000_000, ge=1)
     record_mb: int = Field(default=16_384, ge=1)
     streams: int = Field(default=128, ge=1)
-    idle_seconds: float = Field(default=300.0, gt=0)
+    idle_seconds: float = Field(default=300.0, gt=0, le=LONGEST_SECONDS)
 
     def most_samples(self, sample_bytes: int) -> int:
         """What one client may send in a round."""

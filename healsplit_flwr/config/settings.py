@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from healsplit_flwr.config.base import Group, Options, later
+from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options, later
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.config.server import DefenseSettings, Limits
 from healsplit_flwr.support.plugins import is_reference
@@ -52,8 +52,9 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     aggregation: Literal["joint", "per-half"] = "joint"
     evaluation: Literal["central", "federated"] = "central"
     evaluation_interval: int = Field(default=1, ge=1)
-    round_timeout: float = Field(default=3600.0, gt=0)
+    round_timeout: float = Field(default=3600.0, gt=0, le=LONGEST_SECONDS)
     quorum: float = Field(default=0.5, gt=0, le=1)
+    min_clients: int = later(1, ge=1)
     out: str = ""
     root_dir: str = ""
     defense: DefenseSettings = DefenseSettings()

@@ -1,16 +1,17 @@
 """Settings from files, flags and Flower's run config, with errors that name the key."""
 
-import os
-import tomllib
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
-from healsplit_flwr.config.base import Group
+from healsplit_flwr.config.base import DEEPEST, Group, parse_toml
 from healsplit_flwr.config.settings import Settings
-from healsplit_flwr.errors import HealSplitError, unknown_name
+from healsplit_flwr.errors import HealSplitError, shortened, unknown_name
+from healsplit_flwr.support.paths import BACKSLASHES, user_path
 from healsplit_flwr.support.plugins import absolute_reference
 
 G = TypeVar("G", bound=Group)
@@ -18,29 +19,32 @@ G = TypeVar("G", bound=Group)
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return parse_toml(user_path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise HealSplitError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as error:
-        raise HealSplitError(f"{path} is not TOML in UTF-8: {error}") from error
+        hint = f" {BACKSLASHES}" if re.search(r"hex value|[Ee]scaped", str(error)) else ""
+        raise HealSplitError(f"{path} is not TOML in UTF-8: {error}.{hint}") from error
 
 
 def parse_assignment(text: str) -> dict[str, Any]:
     """Read `key=value`. Options of strategies and attacks are TOML values, or else text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not key:
-        raise HealSplitError(f"Expected key=value, not {text!r}.")
+        raise HealSplitError(f"Expected key=value, not {shortened(text)}.")
     # Any other setting has a type that reads its text, and guessing would turn a folder "1.10" into 1.1.
     if "options." in key or value[:1] in ("'", '"', "["):
         try:
-            return {key: tomllib.loads(f"value = {value}")["value"]}
-        except tomllib.TOMLDecodeError:
+            return {key: parse_toml(f"value = {value}")["value"]}
+        except ValueError:
             pass
     return {key: value}
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
+        if f"{prefix}{key}".count(".") > DEEPEST:
+            raise HealSplitError(f"The setting {shortened(f'{prefix}{key}')} is nested too deeply.")
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")
         else:
@@ -63,10 +67,8 @@ def parse(group: type[G], *layers: Mapping[str, Any]) -> G:
                     table[name] = {}
                 table = table[name]
             table[last] = value
-    try:
+    with _explained(group):
         return group.model_validate(nested)
-    except ValidationError as error:
-        raise HealSplitError("\n".join(_explain(problem, fields) for problem in error.errors())) from None
 
 
 def load_settings(*layers: Mapping[str, Any]) -> Settings:
@@ -79,14 +81,15 @@ def load_settings(*layers: Mapping[str, Any]) -> Settings:
         "start_from": settings.start_from,
         "corrections": settings.corrections,
     }
-    return settings.only(
-        Settings,
-        model=_absolute_model(settings.model),
-        dataset=absolute_reference(settings.dataset),
-        strategy=absolute_reference(settings.strategy),
-        attack="+".join(absolute_reference(name.strip()) for name in settings.attack.split("+")),
-        **{name: str(Path(path).expanduser().resolve()) for name, path in paths.items() if path},
-    )
+    absolute = {
+        "model": _absolute_model(settings.model),
+        "dataset": absolute_reference(settings.dataset),
+        "strategy": absolute_reference(settings.strategy),
+        "attack": "+".join(absolute_reference(name.strip()) for name in settings.attack.split("+")),
+        **{name: str(user_path(path).resolve()) for name, path in paths.items() if path},
+    }
+    with _explained(Settings):
+        return settings.only(Settings, **absolute)
 
 
 def every_value(group: Group) -> dict[str, Any]:
@@ -97,9 +100,9 @@ def every_value(group: Group) -> dict[str, Any]:
 
 def _absolute_model(name: str) -> str:
     """A pretrained model's folder. A plain name is one only if it holds a model: `cnn` stays `cnn`."""
-    folder = os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on an impossible name)
-    if os.path.isdir(folder) and ("/" in name or os.path.exists(f"{folder}/config.json")):  # noqa: PTH110, PTH112
-        return str(Path(folder).resolve())
+    folder = user_path(name)
+    if name and folder.is_dir() and ("/" in name or (folder / "config.json").exists()):
+        return str(folder.resolve())
     return absolute_reference(name)
 
 
@@ -111,6 +114,15 @@ def _fields(group: type[Group], prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{field.alias}", field.annotation
 
 
+@contextmanager
+def _explained(group: type[Group]) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        fields = dict(_fields(group))
+        raise HealSplitError("\n".join(_explain(problem, fields) for problem in error.errors())) from None
+
+
 def _explain(problem: Any, fields: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
@@ -119,9 +131,8 @@ def _explain(problem: Any, fields: Mapping[str, Any]) -> str:
         isinstance(problem["input"], dict) and key not in fields
     ):  # A group whose settings do not fit each other.
         return f"In {key or 'the settings'}: {problem['msg'].removeprefix('Value error, ')}."
-    if get_origin(fields.get(key)) is Literal:
+    if get_origin(fields.get(key)) is Literal and problem["type"] == "literal_error":
         return str(unknown_name(key, str(problem["input"]), map(str, get_args(fields[key]))))
     hint = " Ratios are fractions: 0.2 is 20%." if key.endswith("-ratio") else ""
-    return (
-        f"Bad value {problem['input']!r} for {key!r}: {problem['msg'].removeprefix('Value error, ')}.{hint}"
-    )
+    cause = problem["msg"].removeprefix("Value error, ")
+    return f"Bad value {shortened(problem['input'])} for {key!r}: {cause}.{hint}"

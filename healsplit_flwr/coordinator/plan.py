@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.attacks import Attack
 from healsplit_flwr.attacks.registry import build_attacks, check_frozen, find_attacks
 from healsplit_flwr.config import ModelSettings, Settings
+from healsplit_flwr.config.attack_names import spelled_out
+from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.config.settings import is_own_data
 from healsplit_flwr.coordinator.model import Survey, fitted_to_model, needs_survey, prepare_model
 from healsplit_flwr.coordinator.survey import survey_shards
 from healsplit_flwr.data import Dataset, Subset, describe_task, load_dataset, partition
+from healsplit_flwr.data.inspection import untrained_classes
 from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.data.root import load_root
 from healsplit_flwr.errors import HealSplitError
@@ -69,9 +71,8 @@ class Plan:
         settings, cast = self.settings, self.cast
         start = f"{settings.strategy} on {settings.dataset} with {settings.model}"
         if cast and cast.attackers:
-            return (
-                f"{start}: {len(cast.attackers)} of {len(cast.shards)} clients attack with {settings.attack}."
-            )
+            count, attack = f"{len(cast.attackers)} of {len(cast.shards)}", spelled_out(settings.attack)
+            return f"{start}: {count} clients attack with {attack}."
         return (
             f"{start}: {len(cast.shards)} clients, no attack." if cast else f"{start}: real sites, no attack."
         )
@@ -126,7 +127,7 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     settings.limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
     settings.limits.require_round_fits(max(sent, largest) if halves.frozen else sent, halves.sample_bytes)
     shards = {name: shard for shard, name in enumerate(names) if len(dealt.clients[shard])}
-    warnings = [*dataset.notes, *_too_few(settings, len(shards))]
+    warnings = [*dataset.notes, *untrained_classes(dataset, dealt.clients), *_too_few(settings, len(shards))]
     if empty := [name for name in names if name not in shards]:
         warnings.append(
             f"{len(empty)} of the clients got no samples and take no part: {', '.join(empty[:10])}."
@@ -208,6 +209,8 @@ def _root(settings: Settings, task: Task, drawn: Subset | None, warnings: list[s
 
 
 def _too_few(settings: Settings, clients: int) -> list[str]:
-    if settings.strategy.startswith("healsplit") and settings.participants(clients) < MIN_CLIENTS:
+    if (invited := settings.participants(clients)) < settings.min_clients:
+        raise HealSplitError(f"min-clients is {settings.min_clients}, and a round has only {invited}.")
+    if settings.strategy.startswith("healsplit") and invited < MIN_CLIENTS:
         return [f"The defense needs {MIN_CLIENTS} clients in a round. With fewer it only averages."]
     return []

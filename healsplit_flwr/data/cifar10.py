@@ -11,6 +11,7 @@ import numpy as np
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.download import download, download_folder
 from healsplit_flwr.data.folder import read_class_folders
+from healsplit_flwr.data.layout import Tree
 from healsplit_flwr.data.packed import Arrays, packed_catalog
 from healsplit_flwr.data.source import SPLIT_NAMES, Catalog, Source, data_path, visible
 from healsplit_flwr.errors import HealSplitError
@@ -38,9 +39,9 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
     if files := _find(root):
         return packed_catalog(files, _CLASSES, lambda: _unpack(files))
     if (root / "cifar10").is_dir():  # One data-dir can then serve a grid of several data sets.
-        return read_class_folders(root / "cifar10")
+        return read_class_folders(Tree(root / "cifar10"))
     if any(path.is_dir() and path.name.lower() in (*SPLIT_NAMES, *_CLASSES) for path in visible(root)):
-        return read_class_folders(root)
+        return read_class_folders(Tree(root))
     raise HealSplitError(f"{root} holds no complete CIFAR-10. Set data-dir to {_EXPECTED}.")
 
 

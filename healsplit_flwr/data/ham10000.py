@@ -1,11 +1,11 @@
 """HAM10000 (Tschandl, Rosendahl and Kittler), as Harvard Dataverse and Kaggle distribute it."""
 
 import unicodedata
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.folder import files_below
 from healsplit_flwr.data.images import IMAGE_SUFFIXES
+from healsplit_flwr.data.layout import files_below
 from healsplit_flwr.data.source import Catalog, Source, data_path, visible
 from healsplit_flwr.data.tables import Row, read_table, row_error
 from healsplit_flwr.errors import HealSplitError
@@ -30,19 +30,25 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
     first: dict[str, int] = {}
     for row in rows:
         name = row.cells["image_id"]
-        if (line := first.setdefault(name.lower(), row.line)) != row.line:
+        if (line := first.setdefault(_stem(name), row.line)) != row.line:
             raise row_error(table, row.line, f"{name} is also on line {line}. Remove one row")
     if not files.keys() & first.keys():
         raise HealSplitError(f"{table.parent} has none of the images. Set data-dir to {_EXPECTED}.")
     names = [row.cells["image_id"] for row in rows]
     return Catalog(
-        images=[files.get(name.lower()) or table.parent / f"{name}.jpg" for name in names],
+        images=[files.get(_stem(name)) or table.parent / f"{name}.jpg" for name in names],
         labels=[_folded(row, "dx") for row in rows],
         groups=[_folded(row, "lesion_id") for row in rows],
         sites=[_folded(row, "dataset") for row in rows],
         names=names,
         lines=[row.line for row in rows],
     )
+
+
+def _stem(image_id: str) -> str:
+    """People add the extension, or the folder, for other tools."""
+    name = PureWindowsPath(image_id.lower())
+    return name.stem if name.suffix in IMAGE_SUFFIXES else name.name
 
 
 def _folded(row: Row, column: str) -> str:

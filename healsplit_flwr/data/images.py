@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
 from healsplit_flwr.data import dicom
@@ -19,7 +19,20 @@ IMAGE_SUFFIXES = frozenset(
 )
 # Pillow goes by content, not by extension, and would hand some other formats to external programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_TOO_LARGE = f"it is past the limit of {MAX_PIXELS:,} pixels; scale it down"
+_LONGEST_SIDE = 1_000_000
+"""Memory also grows with the number of rows, however short they are."""
+_TOO_LARGE = f"it is past the limit of {MAX_PIXELS:,} pixels, or of {_LONGEST_SIDE:,} a side; scale it down"
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# A scanner's color profile can be far past the default of 1 MiB.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 class UnreadableImage(HealSplitError):
@@ -42,12 +55,12 @@ def read_image(path: Path | str, task: Task) -> Tensor:
     try:
         if dicom.is_dicom(path):
             return torch.from_numpy(fit_image(dicom.render(path, MAX_PIXELS), task))
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that is turned.
+        with Path(path).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             # Only the header has been read so far.
-            if image.width * image.height > MAX_PIXELS:
+            if image.width * image.height > MAX_PIXELS or max(image.size) > _LONGEST_SIDE:
                 raise ValueError(_TOO_LARGE)
-            ImageOps.exif_transpose(image, in_place=True)
-            return torch.from_numpy(fit_image(image, task))
+            return torch.from_numpy(fit_image(_as_seen(image), task))
     except (MemoryError, MissingExtra):
         raise  # Not the file's fault, so the cache must not remember it as unreadable.
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
@@ -70,6 +83,20 @@ def normalize(images: Tensor, task: Task) -> Tensor:
     return kind_of(task).preparation().to(images.device)(images)
 
 
+def _as_seen(image: Image.Image) -> Image.Image:
+    """Upright, and with black at 0."""
+    image.load()  # This turns a TIFF, and drops its tag.
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # The pixels are sound. Pillow's own exif_transpose fails on any odd field.
+        turn = None
+    # Pillow inverts only images of up to 8 bits.
+    white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+    if white_is_zero and image.mode.startswith(("I", "F")):
+        image = ImageOps.invert(_eight_bit(image))
+    return image if turn is None else image.transpose(turn)
+
+
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Scale deep gray images, which Pillow's own conversion would clip at 255."""
     if not image.mode.startswith(("I", "F")):
@@ -90,6 +117,8 @@ def _cause(error: Exception) -> str:
             return f"it is damaged, or not an image in one of the formats {', '.join(_FORMATS)}"
         case Image.DecompressionBombError() | Image.DecompressionBombWarning():
             return _TOO_LARGE
+        case ValueError() if "MAX_TEXT" in str(error) or "text chunks" in str(error):
+            return f"its color profile or other metadata is past {PngImagePlugin.MAX_TEXT_MEMORY >> 20} MiB"
         case OSError(strerror=str(reason)):
             return reason.lower()
     return str(error) or type(error).__name__

@@ -1,11 +1,13 @@
 """What `healsplit check` reports about the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.leaks import copy_warnings
 from healsplit_flwr.data.loading import assemble
 from healsplit_flwr.data.registry import read_catalog
 from healsplit_flwr.data.source import Unreadable, first_few
@@ -24,7 +26,7 @@ def inspect_dataset(settings: DataSettings, progress: bool = False) -> Inspectio
     """Read the files afresh and report every bad image. Only data that cannot be listed raises an error."""
     catalog = read_catalog(settings, progress)
     dataset = assemble(catalog, settings, progress)
-    warnings = list(dataset.notes)
+    warnings = [*dataset.notes, *copy_warnings(dataset)]
     classes = np.array(dataset.task.classes)
 
     def absent(labels: np.ndarray) -> np.ndarray:
@@ -38,7 +40,6 @@ def inspect_dataset(settings: DataSettings, progress: bool = False) -> Inspectio
     own_test = "test" in catalog.splits
     no_test = "None of the data's own can be read." if own_test else "Raise test-ratio or add data."
     for name, indices, wanted, advice in (
-        ("training", dataset.train, True, "Nothing can be trained on this data."),
         ("validation", dataset.validation, settings.validation_ratio, "Raise validation-ratio or add data."),
         ("test", dataset.test, own_test or settings.test_ratio, no_test),
     ):
@@ -48,3 +49,16 @@ def inspect_dataset(settings: DataSettings, progress: bool = False) -> Inspectio
         elif lacking := classes[absent(dataset.labels[indices]) & ~empty].tolist():
             warnings.append(f"There are no {name} samples of {first_few(map(repr, lacking), 20)}.")
     return Inspection(dataset, dataset.skipped, tuple(warnings))
+
+
+def untrained_classes(dataset: Dataset, shards: Sequence[np.ndarray]) -> list[str]:
+    """Say which classes no client trains on, if any."""
+    held = np.bincount(dataset.labels[np.concatenate(shards)], minlength=len(dataset.task.classes))
+    if not (
+        names := [repr(name) for name, count in zip(dataset.task.classes, held, strict=True) if not count]
+    ):
+        return []
+    return [
+        f"No client has a training sample of {first_few(names, 20)}, so the model cannot learn that. Add "
+        "samples, correct a misspelled label or folder, or remove the class."
+    ]

@@ -1,13 +1,62 @@
-"""Columns that a model should not learn from."""
+"""What would flatter a score or mislead a model: copies, huge groups, twin labels and telling columns."""
 
+import hashlib
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.source import first_few
+
 _FEWEST_ROWS, _MOST_ROWS = 30, 20_000
+_LARGE_GROUP, _FEWEST_IN_GROUP = 0.2, 10
 _DISTINCT = 0.95
 _GIVEAWAY = 0.95
 """The part of the majority class's errors that one column alone removes."""
+
+
+def copy_warnings(dataset: Dataset) -> list[str]:
+    """Of images and texts. The rows of a table may repeat by nature."""
+    if not dataset.names or dataset.task.kind not in ("image", "text"):
+        return []
+    first: dict[bytes, tuple[int, str]] = {}
+    found: dict[str, list[str]] = {"in two splits, which flatters the score": [], "under two labels": []}
+    leaked, relabeled = found.values()
+    for split in ("train", "validation", "test"):
+        for row in getattr(dataset, split).tolist():
+            content = hashlib.sha256(np.asarray(dataset.pixels[row]).tobytes()).digest()
+            twin, other = first.setdefault(content, (row, split))
+            pair = f"{dataset.name(twin)} = {dataset.name(row)}"
+            leaked += [pair] if other != split else []
+            relabeled += [pair] if dataset.labels[twin] != dataset.labels[row] else []
+    return [f"Identical samples stand {how}: {first_few(pairs)}." for how, pairs in found.items() if pairs]
+
+
+def group_warnings(groups: Sequence[str]) -> list[str]:
+    return [
+        f"The group {name!r} holds {size / len(groups):.0%} of the samples, and all of them go to one split. "
+        "If it stands for unknown, leave those cells empty."
+        for name, size in Counter(filter(None, groups)).most_common(1)
+        if size >= max(_LARGE_GROUP * len(groups), _FEWEST_IN_GROUP)
+    ]
+
+
+def label_warnings(classes: Sequence[str]) -> list[str]:
+    spellings: dict[object, list[str]] = {}
+    for name in classes:
+        spellings.setdefault(_meaning(name), []).append(repr(name))
+    twins = first_few(" and ".join(names) for names in spellings.values() if len(names) > 1)
+    return [f"These labels look alike, but are trained as different classes: {twins}."] if twins else []
+
+
+def _meaning(label: str) -> object:
+    try:
+        return float(label.replace(",", "."))
+    except ValueError:
+        return re.sub(r"[\s_\u200b-\u200f\ufeff]|\b-\b", "", unicodedata.normalize("NFKC", label).casefold())
 
 
 def column_warnings(columns: Mapping[str, np.ndarray], labels: Sequence[str]) -> list[str]:

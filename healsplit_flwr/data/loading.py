@@ -10,6 +10,7 @@ from healsplit_flwr.data.cache import fingerprint
 from healsplit_flwr.data.corrections import corrected
 from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
 from healsplit_flwr.data.decoding import decode
+from healsplit_flwr.data.leaks import group_warnings, label_warnings
 from healsplit_flwr.data.registry import read_catalog
 from healsplit_flwr.data.source import Catalog, Loaded, Packed, Unreadable
 from healsplit_flwr.data.splits import hold_out, number_groups
@@ -74,7 +75,7 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
         _locate(catalog, causes),
         names,
         true,
-        tuple(catalog.warnings),
+        (*catalog.warnings, *group_warnings(catalog.groups), *label_warnings(task.classes)),
     )
     # After the split, so that a corrected run is tested on the same samples.
     return corrected(dataset, Path(settings.corrections)) if settings.corrections else dataset

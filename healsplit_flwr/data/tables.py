@@ -86,7 +86,7 @@ def row_error(path: Path, line: int, problem: str) -> HealSplitError:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8").replace("\ufeff", "")  # Joined files have several.
     except UnicodeDecodeError as error:
         raise HealSplitError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
 

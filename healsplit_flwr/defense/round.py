@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from healsplit_flwr.aggregation.guard import MIN_CLIENTS, guarded_average
+from healsplit_flwr.aggregation.guard import guarded_average
 from healsplit_flwr.aggregation.layout import Layout
 from healsplit_flwr.config import DefenseSettings
+from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.defense.detection.camps import find_camps
 from healsplit_flwr.defense.detection.detector import Detection, find, outsized
 from healsplit_flwr.defense.detection.judge import judge

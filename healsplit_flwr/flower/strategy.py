@@ -41,7 +41,7 @@ log = logging.getLogger("flwr")
 _SETTINGS = [
     key for key in (*TrainingSettings.model_fields, *ModelSettings.model_fields) if "augment" not in key
 ]
-_SETTINGS += ["seed", "schedule", "participation", "quorum", "limits"]
+_SETTINGS += ["seed", "schedule", "participation", "quorum", "min_clients", "limits"]
 """The others concern data, attacks and run folders, which are the user's own here."""
 
 

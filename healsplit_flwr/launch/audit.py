@@ -27,7 +27,7 @@ def audit_data(
     """Return the folder that holds `findings/`, and what a run's summary would say of them."""
     from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
     from healsplit_flwr.data import load_dataset
-    from healsplit_flwr.data.folder import site_folders
+    from healsplit_flwr.data.layout import Tree
     from healsplit_flwr.data.source import first_few
     from healsplit_flwr.findings.files import write_sheets
     from healsplit_flwr.findings.local import audit_dataset
@@ -48,10 +48,11 @@ def audit_data(
         "clients": 1,
         "root-samples": 0,
     }
-    found = site_folders(data) if sites and chosen["dataset"] == "folder" else []
+    alike = Tree(data).site_folders() if chosen["dataset"] == "folder" else []
+    found = alike if sites else []
     if chosen["dataset"] in ("folder", "manifest"):
         chosen |= {"model": ENCODER, "image-size": image_size or (0 if model else IMAGE_SIZE)}
-        chosen |= {"partition": "site"} if found else {"nested-classes": True}
+        chosen |= {"partition": "site"} if found else {"nested-classes": bool(alike)}
     start = prepare_model(
         fitted_to_model(load_settings(whole, chosen, {"model": model} if model else {}, *layers))
     )

@@ -14,7 +14,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from healsplit_flwr.reporting.camps import describe_camps
+from healsplit_flwr.reporting.cautions import cautions
 from healsplit_flwr.reporting.findings import FINDINGS, describe_scores
 from healsplit_flwr.reporting.folder import VERDICTS, Line, RunFolder
 
@@ -126,10 +126,7 @@ def show_summary(folder: RunFolder) -> None:
             f"Repairs      {percent(repairs['labels_changed'])} of the labels corrected, "
             f"{percent(repairs['samples_left_out'])} of the samples left out as corrupt or doubtful"
         )
-    if camps := describe_camps(summary):
-        warn([camps])
-    if summary["rounds_discarded"]:
-        warn([f"{summary['rounds_discarded']} rounds trained nothing, because their average was unusable."])
+    warn(cautions(summary))
     if (unjudged := summary["detection"]["unjudged"] or 0) > _MUCH_UNJUDGED:
         warn([f"{unjudged:.0%} of the samples were not judged: too few other clients hold their labels."])
     if folder.settings().defense.observe_only:

@@ -11,7 +11,7 @@ from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch import display
-from healsplit_flwr.reporting.folder import METRICS, MODEL, RunFolder, fresh_path
+from healsplit_flwr.reporting.folder import METRICS, MODEL, RunFolder, fresh_path, resume_command
 from healsplit_flwr.simulation.flower import flwr_run
 
 if TYPE_CHECKING:
@@ -41,9 +41,10 @@ def launch(
         settings = new_settings({"attack": "none"} if coordinator else {}, *layers)
         fresh_path(settings.out)
         plan = _check_plan(settings, coordinator, progress)
+        _rehearse(plan)
         folder = RunFolder.create(settings, deployed=bool(coordinator))
     if folder.summary() is None:
-        _play(folder, plan, coordinator, progress)
+        _play(folder, plan, deployment, progress)
     return folder
 
 
@@ -94,13 +95,17 @@ def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progres
     return plan
 
 
-def _play(
-    folder: RunFolder, plan: "Plan | None", coordinator: CoordinatorFile | None, progress: bool
-) -> None:
+def _rehearse(plan: "Plan | None") -> None:
+    from healsplit_flwr.simulation.rehearsal import rehearse_run
+
+    if plan:
+        rehearse_run(plan)
+
+
+def _play(folder: RunFolder, plan: "Plan | None", deployment: Path | None, progress: bool) -> None:
+    coordinator = CoordinatorFile.read(deployment) if deployment else None
     settings, log = folder.settings(), folder.path / "flower.log"
-    again = f"Continue it with: healsplit run --resume {folder.path}" + (
-        " --deployment ..." if coordinator else ""
-    )
+    again = f"Continue it with: {resume_command(folder.path, deployment)}"
     with ExitStack() as stack:
 
         @cache

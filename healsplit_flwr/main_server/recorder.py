@@ -23,8 +23,9 @@ class Recorder:
     def read(self) -> Record:
         """Map the file into memory. The record stays valid after `close`."""
         self._file.flush()
+        # The kernel refuses a private mapping that is larger than its memory.
         values = torch.from_file(
-            f"/dev/fd/{self._file.fileno()}", shared=False, size=self._file.tell() // 4, dtype=torch.float32
+            f"/dev/fd/{self._file.fileno()}", shared=True, size=self._file.tell() // 4, dtype=torch.float32
         )
         return Record(values.view(-1, *self._cut_shape), torch.cat(self._labels))
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from healsplit_flwr.aggregation.guard import MIN_CLIENTS
 from healsplit_flwr.aggregation.layout import Layout
 from healsplit_flwr.config import Limits, MainServerSettings, TrainingSettings
+from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.defense import Defense
 from healsplit_flwr.defense.audit.dossiers import Setting
 from healsplit_flwr.defense.healing import Healing, timing

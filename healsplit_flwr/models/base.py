@@ -18,6 +18,8 @@ FROZEN = "healsplit_frozen"
 """True on a layer that its author put in eval mode inside a training half. It stays so."""
 TRUNK_END = "healsplit_trunk_end"
 """True on the layer whose input the defense should read, if that is not the last linear one."""
+OFF_TRUNK = "healsplit_off_trunk"
+"""True on a linear layer whose input is not one block of values for each sample."""
 PRETRAINED = "healsplit_pretrained"
 """True on a module whose parameters learn at `pretrained-rate`."""
 

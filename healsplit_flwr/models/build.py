@@ -1,11 +1,12 @@
 """Build the two halves that the settings name, and make sure that they fit the task and each other."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.inputs import kind_of
+from healsplit_flwr.models.adapting import mark_side_layers, pair_single_samples
 from healsplit_flwr.models.base import Architecture, Halves, Pair, evaluating, run_half
 from healsplit_flwr.models.cnn import CNN
 from healsplit_flwr.models.custom import build_custom
@@ -91,12 +92,24 @@ def _probe(client: nn.Module, server: nn.Module, task: Task, model: str) -> tupl
     with evaluating(client, server), torch.no_grad():
         smashed = run_half(client, images, f"The client half of {model}", kind_of(task).noun)
         logits = run_half(server, smashed, f"The server half of {model}", "the client half's output")
+        if is_reference(model):
+            mark_side_layers(server, smashed)
+            for half, batch, output in ((client, images, smashed), (server, smashed, logits)):
+                if not _takes_one(half, batch, output):
+                    pair_single_samples(half)
     if logits.shape[1:] != (len(task.classes),):
         raise HealSplitError(
             f"The server half of {model} gives outputs of shape {tuple(logits.shape[1:])} per sample, but "
             f"the data has {len(task.classes)} classes. End it with one logit per class."
         )
     return tuple(smashed.shape[1:])
+
+
+def _takes_one(half: nn.Module, batch: Tensor, output: Tensor) -> bool:
+    try:
+        return bool(half(batch[:1]).shape == output[:1].shape)
+    except Exception:  # A user's code can raise anything.
+        return False
 
 
 def _check_parameters(client: nn.Module, server: nn.Module, model: str) -> None:

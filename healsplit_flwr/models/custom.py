@@ -4,10 +4,11 @@ import inspect
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.inputs import kind_of
+from healsplit_flwr.models.adapting import adapted
 from healsplit_flwr.models.base import FROZEN, Pair
 from healsplit_flwr.support.plugins import load_reference
 from healsplit_flwr.types import Task
@@ -38,13 +39,11 @@ def build_custom(reference: str, task: Task) -> Pair:
     if len(halves) != 2 or not all(isinstance(half, nn.Module) for half in halves):
         kinds = ", ".join(type(half).__name__ for half in halves)
         raise HealSplitError(f"The model {reference} returned ({kinds}). {_CONTRACT}")
-    for half in halves:
-        half.register_forward_pre_hook(_copy_input)
+    client, server = (
+        adapted(half, f"The {name} half of {reference}")
+        for name, half in zip(("client", "server"), halves, strict=True)
+    )
+    for half in (client, server):
         for layer in half.modules():
             setattr(layer, FROZEN, half.training and not layer.training)
-    return halves[0], halves[1]
-
-
-def _copy_input(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """A network cut just before an in-place ReLU or dropout would overwrite the recorded smashed data."""
-    return tuple(tensor.clone() for tensor in inputs)
+    return client, server

@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,7 @@ def export_model(path: Path, halves: Halves, task: Task) -> None:
     if isinstance(halves.client, TextNetwork):
         classifier, shapes = _TextClassifier(halves, task), [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}] * 2
         files[TOKENIZER] = halves.client.tokenizer.to_str()
-    with evaluating(classifier):
+    with evaluating(classifier), warnings.catch_warnings(action="ignore"):  # They concern torch's insides.
         try:
             # An example of one sample would fix the batch size at 1.
             program = torch.export.export(classifier, classifier.example(2), dynamic_shapes=tuple(shapes))

@@ -14,7 +14,8 @@ umask 077
 cd -- "$(dirname -- "$0")"
 # Flower would otherwise send telemetry, look for updates and install packages for each run.
 {quiet}
-export FLWR_HOME="$PWD/state" NO_PROXY="127.0.0.1${{NO_PROXY:+,$NO_PROXY}}" PYTHONUNBUFFERED=1
+no_proxy="127.0.0.1,localhost${{no_proxy:+,$no_proxy}}${{NO_PROXY:+,$NO_PROXY}}"
+export FLWR_HOME="$PWD/state" no_proxy NO_PROXY="$no_proxy" PYTHONUNBUFFERED=1
 """
 
 

@@ -3,6 +3,7 @@
 import json
 import platform
 import secrets
+import shlex
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -19,6 +20,7 @@ from healsplit_flwr.config.sources import read_toml
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.atomic import write_atomically
 from healsplit_flwr.support.locks import holding
+from healsplit_flwr.support.paths import user_path
 
 FORMAT = 2
 BEFORE_VARIANTS = {"defense.variant": "paper", "findings": "off"}
@@ -51,11 +53,19 @@ def now() -> str:
 
 def fresh_path(out: str) -> Path:
     """Where a new run or sweep goes. Refuses a path that holds anything."""
-    path = Path(out or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}").expanduser().resolve()
+    path = user_path(out or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}").resolve()
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        advice = f", or continue that run with --resume {path}" if (path / "run.json").exists() else ""
-        raise HealSplitError(f"{path} exists and is never overwritten. Choose another --out{advice}.")
+        advice = (
+            f", or continue that run with: {resume_command(path)}" if (path / "run.json").exists() else "."
+        )
+        raise HealSplitError(f"{path} exists and is never overwritten. Choose another --out{advice}")
     return path
+
+
+def resume_command(run: Path, deployment: Path | None = None) -> str:
+    """It must end its line, so that it can be pasted."""
+    sites = ["--deployment", str(deployment.resolve())] if deployment else []
+    return shlex.join(["healsplit", "run", "--resume", str(run), *sites])
 
 
 def best_file(run: Path) -> Path:

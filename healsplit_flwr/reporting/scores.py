@@ -1,10 +1,12 @@
 """The lines of the audit log, and the scores that follow from them. None means undefined or unknown."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.reporting.folder import Line, now
 from healsplit_flwr.types import Verdict
 
@@ -119,6 +121,10 @@ def summarize(metrics: Sequence[Line], audit: Sequence[Line], *, inspects_sample
     if best := best_round(metrics):
         summary["best"] = {key: best.get(key) for key in ("round", "validation_accuracy", "accuracy")}
     summary["rounds_discarded"] = sum("model_discarded" in line for line in metrics)
+    finished = Counter(line["round"] for line in audit if line["outcome"] != "failed")
+    summary["rounds_undefended"] = sum(
+        inspects_samples and count < MIN_CLIENTS for count in finished.values()
+    )
     summary |= detection(audit, inspects_samples=inspects_samples)
     unjudged = [line["unjudged"] for line in metrics if "unjudged" in line]
     summary["detection"]["unjudged"] = ratio(sum(unjudged), len(unjudged))

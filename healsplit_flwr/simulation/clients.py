@@ -20,6 +20,7 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.scores import Truth
 from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.strategy.federation import CLIENT, SERVER
+from healsplit_flwr.strategy.replies import cause_of
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.transport import messages
 from healsplit_flwr.types import Weights
@@ -85,9 +86,7 @@ class Simulation:
         }
         for reply in replies:
             if reply.has_error() and reply.error.code not in _CLIENTS_OWN_FAULTS:
-                raise WorkerDied(
-                    f"A simulation worker died or could not start: {str(reply.error.reason)[-500:]}"
-                )
+                raise WorkerDied(f"A simulation worker died or could not start: {cause_of(reply.error)}")
         if training:
             answered = {senders[r.metadata.reply_to_message_id]: r for r in replies if r.has_content()}
             truth = {name: _take_truth(answered.get(name)) for name in attackers}

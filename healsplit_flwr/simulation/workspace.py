@@ -27,6 +27,8 @@ TUNING = {
 def private_environment(home: Path) -> dict[str, str]:
     """Prepare `home`, and return the environment for any process that starts Flower or Ray."""
     (home / RAY_BOOTSTRAP_FILE).write_text("{}\n")
+    for entry in Path.home().glob(".*"):  # Libraries keep settings and tokens there, as Ray does a cluster's.
+        (home / entry.name).symlink_to(entry)
     inherited = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
     inherited.pop(COORDINATOR_VARIABLE, None)
     # What was found through the user's home or working folder must be found from here too.

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from healsplit_flwr.types import Samples
 
+BATCH_SIZE = 128
+
 
 def batches(data: Samples, size: int) -> Iterator[tuple[Tensor, Tensor]]:
     for start in range(0, len(data), size):
@@ -23,6 +25,6 @@ def answers(
         model(transform(inputs) if transform else inputs).reshape(
             len(inputs), -1
         )  # It may squeeze a batch of one.
-        for inputs, _ in batches(data, 128)
+        for inputs, _ in batches(data, BATCH_SIZE)
     ]
     return torch.cat([torch.empty(0, dtype=torch.int64), *(logits.argmax(1) for logits in parts)])

@@ -33,7 +33,9 @@ class Learner:
 
     def forward(self, batch: Tensor) -> Tensor:
         # One sample has no batch statistics, so it is normalized with the running ones.
-        self.module.train(len(batch) > 1)
+        self.module.train()  # Some layers drop here what they cached in eval mode.
+        if len(batch) == 1:
+            self.module.eval()
         for layer in self._frozen:
             layer.training = False
         if not self._draws_randomly:
@@ -58,7 +60,12 @@ class Learner:
 
     def _run(self, batch: Tensor) -> Tensor:
         with self._precision():
-            return self.module(batch).float()
+            output = self.module(batch)
+        if not isinstance(output, Tensor):
+            raise TypeError(
+                f"a half returns a {'tuple' if isinstance(output, tuple) else type(output).__name__}"
+            )
+        return output.float()
 
 
 class Replica(Learner):
@@ -75,7 +82,8 @@ class Replica(Learner):
         self.step()
         self.samples += len(labels)
         self.total_loss += loss.item() * len(labels)
-        assert smashed.grad is not None
+        if smashed.grad is None:
+            raise ValueError("the server half passes no gradient back to its input")
         return smashed.grad
 
 

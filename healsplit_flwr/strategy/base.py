@@ -46,6 +46,8 @@ class SplitStrategy(Strategy):
     """Whether the main server must keep the round's smashed data."""
     mends = False
     """Whether it may heal samples in the step."""
+    fewest = 1
+    """The clients that must finish, whatever the quorum."""
 
     def __init__(self, federation: Federation) -> None:
         self.federation = federation
@@ -111,11 +113,11 @@ class SplitStrategy(Strategy):
             else:
                 self.report.verdicts[name] = Verdict("failed", result)
                 log.warning("Round %d: %s loses the round: %s", server_round, name, result)
-        if len(finishers) < self._quorum:
-            name, verdict = next(iter(self.report.verdicts.items()))
+        if len(finishers) < (quorum := max(self._quorum, self.fewest)):
+            failed = [f" For example {name}: {v.reason}" for name, v in self.report.verdicts.items()]
             raise MissedQuorum(
-                f"{len(finishers)} of {len(self._sent)} clients finished, and the quorum is {self._quorum}. "
-                f"For example {name}: {verdict.reason}"
+                f"{len(finishers)} of {len(self._sent)} clients finished, and the quorum is {quorum}."
+                + "".join(failed[:1])
             )
 
         weights = self.combine(server_round, self._start, finishers)

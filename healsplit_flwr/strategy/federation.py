@@ -49,7 +49,7 @@ class Federation:
         return self.settings.participants(len(self.roster.names))
 
     def quorum(self, invited: int) -> int:
-        return max(1, math.ceil(self.settings.quorum * invited - 1e-9))
+        return max(self.settings.min_clients, math.ceil(self.settings.quorum * invited - 1e-9))
 
     def layouts(self, *, joint: bool) -> list[Layout]:
         client, server = Layout.of(self.halves.client, CLIENT), Layout.of(self.halves.server, SERVER)

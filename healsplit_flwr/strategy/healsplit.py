@@ -7,8 +7,9 @@ from typing import Any, cast
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from healsplit_flwr.aggregation.guard import MIN_CLIENTS, Contribution, guarded_average
+from healsplit_flwr.aggregation.guard import Contribution, guarded_average
 from healsplit_flwr.aggregation.layout import Layout, prefixed, within
+from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.defense.verdicts import rejected
 from healsplit_flwr.strategy.averaging import plain_average
 from healsplit_flwr.strategy.base import SplitStrategy

@@ -1,6 +1,7 @@
 """Any Flower strategy, unmodified, in charge of both halves."""
 
 import random
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -11,13 +12,15 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
+from flwr.supercore.differential_privacy import KEY_CLIPPING_NORM
 
 from healsplit_flwr.aggregation.layout import Layout, find_defect
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import Federation, MissedQuorum
-from healsplit_flwr.strategy.plugin_checks import waits_for
+from healsplit_flwr.strategy.plugin_checks import layers, waits_for
 from healsplit_flwr.strategy.plugin_state import load_state, save_state
+from healsplit_flwr.strategy.privacy import NO_CLIENT_CLIPPING, noise_is_for
 from healsplit_flwr.strategy.replies import Finisher
 from healsplit_flwr.support.seeds import derive_seed, seeded
 from healsplit_flwr.transport.messages import ARRAYS, EXAMPLES, METRICS, to_record, to_weights
@@ -48,6 +51,9 @@ class PluginStrategy(SplitStrategy):
         self._plugins = [build() for _ in self._layouts]
         self._instructions: list[dict[int, Message]] = []
         self._idle_rounds = 0
+        # With fewer clients than that, the noise would hide less than it should.
+        self.fewest = max(map(noise_is_for, layers(self._plugins[0])))
+        self._private = self.fewest > 0
 
     def state_dict(self) -> Any:
         return [save_state(plugin) for plugin in self._plugins]
@@ -71,16 +77,19 @@ class PluginStrategy(SplitStrategy):
                 f"{self.federation.settings.strategy} chose no client for round {server_round}."
             )
         configs = self._instructions[0][_node_id(invited[0])].content.config_records.values()
+        if any(KEY_CLIPPING_NORM in config for config in configs):
+            raise HealSplitError(f"{self.federation.settings.strategy} cannot train: {NO_CLIENT_CLIPPING}.")
         return invited, max((cast(float, config.get("proximal-mu", 0.0)) for config in configs), default=0.0)
 
     def combine(self, server_round: int, start: Weights, finishers: dict[str, Finisher]) -> Weights:
         models, weights, used = self.joined_models(finishers), dict(start), set(finishers)
         for plugin, layout, sent in zip(self._plugins, self._layouts, self._instructions, strict=True):
+            inner = layers(plugin)[-1]
             replies = {
-                name: _reply(plugin, sent[_node_id(name)], _shown(models[name], layout), finisher)
+                name: self._reply(inner, sent[_node_id(name)], _shown(models[name], layout), finisher)
                 for name, finisher in finishers.items()
             }
-            with self._running("aggregate_train", server_round), _watching(plugin) as selected:
+            with self._running("aggregate_train", server_round), _watching(inner) as selected:
                 arrays, _ = plugin.aggregate_train(server_round, list(replies.values()))
             if arrays is None:
                 used.clear()
@@ -110,18 +119,33 @@ class PluginStrategy(SplitStrategy):
                     f"same names. {name} is missing or has another shape."
                 )
         taken = {name: result[name].to(start[name].dtype) for name in names}
+        # Momentum, noise or an adaptive step can carry a running variance below zero.
         for name in layout.buffers:
-            # Momentum or an adaptive step can carry a running variance below zero.
-            lowest, highest = torch.stack([model[name] for model in models]).aminmax(dim=0)
-            taken[name] = taken[name].clamp(lowest, highest)
+            if not self._private:  # The clients' range would show through the noise.
+                taken[name] = taken[name].clamp(*torch.stack([m[name] for m in models]).aminmax(dim=0))
+            elif name.endswith("running_var"):
+                taken[name] = taken[name].where(taken[name] > 0, start[name])
         return taken
+
+    def _reply(
+        self, plugin: Strategy, instruction: Message, arrays: ArrayRecord, finisher: Finisher
+    ) -> Message:
+        weight = 1 if self._private else finisher.samples  # The noise is scaled for an even average.
+        count = {EXAMPLES: weight, getattr(plugin, "weighted_by_key", EXAMPLES): weight}
+        metrics = MetricRecord({**count, "train_loss": finisher.loss})
+        content = RecordDict({getattr(plugin, "arrayrecord_key", ARRAYS): arrays, METRICS: metrics})
+        return Message(content, reply_to=instruction)
 
     @contextmanager
     def _running(self, method: str, server_round: int) -> Iterator[None]:
         """Seed the global generators that Flower's strategies use, and name the plug-in in its errors."""
         seed = derive_seed(self.federation.settings.seed, method, server_round)
+        if self._private:  # Whoever could repeat the noise could subtract it.
+            seed = secrets.randbits(128)
         random.seed(seed)
-        np.random.seed(seed % 2**32)
+        np.random.seed(
+            [seed >> bits & 2**32 - 1 for bits in (0, 32, 64, 96)] if self._private else seed % 2**32
+        )
         try:
             with seeded(seed):
                 yield
@@ -138,13 +162,6 @@ def _shown(weights: Weights, layout: Layout) -> ArrayRecord:
     # In float32, distances between whole models cancel to noise, and Krum picks the wrong client.
     names = set(layout.parameters + layout.buffers)
     return to_record({name: weights[name].double() for name in sorted(names)})
-
-
-def _reply(plugin: Strategy, instruction: Message, arrays: ArrayRecord, finisher: Finisher) -> Message:
-    count = {EXAMPLES: finisher.samples, getattr(plugin, "weighted_by_key", EXAMPLES): finisher.samples}
-    metrics = MetricRecord({**count, "train_loss": finisher.loss})
-    content = RecordDict({getattr(plugin, "arrayrecord_key", ARRAYS): arrays, METRICS: metrics})
-    return Message(content, reply_to=instruction)
 
 
 @contextmanager

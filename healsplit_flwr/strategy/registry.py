@@ -42,7 +42,9 @@ def choose_strategy(
             f"{name} needs samples of the server's own. Set root-samples above 0, or root-dir."
         )
     if is_reference(name):
-        build = partial(build_plugin, name, options, clients=participants)
+        build = partial(
+            build_plugin, name, options, clients=participants, joint=settings.aggregation == "joint"
+        )
         build()
         return partial(PluginStrategy, build=build)
     if name in RULES:

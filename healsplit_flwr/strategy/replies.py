@@ -1,15 +1,15 @@
 """Checking a client's reply against what the main server saw."""
 
+import re
 from dataclasses import dataclass
 
-from flwr.app import Message
+from flwr.app import Error, Message
 
 from healsplit_flwr.aggregation.layout import find_defect
+from healsplit_flwr.errors import last_line
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Weights
-
-_LONGEST_REASON = 300
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def failure(reply: Message | None, tally: pb.Tally) -> str:
         return "it did not answer before the deadline"
     if reply.has_error():
         refused = f"{tally.failure}; " if tally.samples and tally.failure else ""
-        return f"{refused}its node reported: {_printable(reply.error.reason or 'an error')}"
+        return f"{refused}its node reported: {cause_of(reply.error)}"
     return tally.failure
 
 
@@ -42,14 +42,15 @@ def read_reply(reply: Message | None, tally: pb.Tally, template: Weights) -> Fin
     except (
         Exception
     ) as error:  # NumPy's reader raises many kinds of error, even MemoryError, on hostile bytes.
-        return f"its reply cannot be read: {_printable(repr(error))}"
+        return f"its reply cannot be read: {last_line(repr(error))}"
     if claimed != tally.samples:
-        return f"it claims {_printable(str(claimed))} samples, and the main server counted {tally.samples}"
+        return f"it claims {last_line(str(claimed))} samples, and the main server counted {tally.samples}"
     if defect := find_defect(weights, template):
         return f"its client half is unusable: {defect}"
     return Finisher({name: weights[name] for name in template}, tally.samples, tally.steps, tally.loss)
 
 
-def _printable(text: str) -> str:
-    """A client wrote this text, and it will reach terminals and logs."""
-    return "".join(letter if letter.isprintable() else " " for letter in text[-_LONGEST_REASON:])
+def cause_of(error: Error) -> str:
+    """A client wrote this text. Flower wraps it in the types and tracebacks of the layers in between."""
+    text = re.sub(r"^<class '[\w.]+'>:<'(.*)'>$", r"\1", (error.reason or "").strip(), flags=re.DOTALL)
+    return last_line(text.rpartition("occurred. Message: ")[2]) or "an error"

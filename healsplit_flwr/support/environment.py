@@ -36,9 +36,17 @@ def environment_kept() -> Iterator[None]:
         os.environ.update(before)
 
 
+def loopback_unproxied(variables: Mapping[str, str]) -> dict[str, str]:
+    """Programs differ in which spelling of the variable they prefer, so both get all exceptions."""
+    names = ("no_proxy", "NO_PROXY")
+    hosts = [host.strip() for name in names for host in variables.get(name, "").split(",") if host.strip()]
+    merged = "*" if "*" in hosts else ",".join(dict.fromkeys(["127.0.0.1", "localhost", *hosts]))
+    return dict.fromkeys(names, merged)
+
+
 def as_export(variables: Mapping[str, str]) -> str:
     return shlex.join(["export", *(f"{name}={value}" for name, value in variables.items())])
 
 
 if __name__ == "__main__":
-    print(as_export(QUIET))
+    print(as_export(QUIET | loopback_unproxied(os.environ)))

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from healsplit_flwr.errors import HealSplitError, unknown_name
+from healsplit_flwr.support.paths import user_path
 
 T = TypeVar("T")
 SEARCH_VARIABLE = "HEALSPLIT_PLUGIN_FOLDERS"
@@ -30,7 +31,7 @@ def is_reference(name: str) -> bool:
 def absolute_reference(name: str) -> str:
     """Make a file reference independent of the working directory; leave any other name as it is."""
     location, _, attribute = name.rpartition(":")
-    return f"{Path(location).expanduser().resolve()}:{attribute}" if location.endswith(".py") else name
+    return f"{user_path(location).resolve()}:{attribute}" if location.endswith(".py") else name
 
 
 def search_folders() -> list[str]:
@@ -54,7 +55,7 @@ def load_reference(reference: str) -> Any:
     outer = being_imported.set(location)
     try:
         module = _import_file(location) if location.endswith(".py") else importlib.import_module(location)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise HealSplitError(f"Cannot import {location!r}: {type(error).__name__}: {error}") from error
     finally:
         being_imported.reset(outer)

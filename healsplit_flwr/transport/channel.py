@@ -1,9 +1,13 @@
 """Reaching the main server: address, TLS and the metadata of every call."""
 
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from healsplit_flwr.config.hosts import HostFile
 from healsplit_flwr.errors import HealSplitError
@@ -20,10 +24,12 @@ ROOT = "root"
 SNAPSHOT = "snapshot"
 REPLICA = "replica/"
 
+HANDSHAKE_SECONDS = 5
 PING_SECONDS = 10
 """Both ends ping a silent peer, so that a cut network is noticed while the other side computes."""
 KEEPALIVE_OPTIONS = [
     ("grpc.keepalive_time_ms", PING_SECONDS * 1000),
+    ("grpc.keepalive_permit_without_calls", 1),  # The control channel is idle for a whole round.
     ("grpc.keepalive_timeout_ms", 30_000),
     ("grpc.http2.ping_timeout_ms", 30_000),
     ("grpc.http2.max_pings_without_data", 0),
@@ -65,6 +71,8 @@ class Endpoint:
             ("grpc.max_receive_message_length", -1),
             ("grpc.enable_http_proxy", 0),
             ("grpc.max_reconnect_backoff_ms", 2000),
+            ("grpc.min_reconnect_backoff_ms", HANDSHAKE_SECONDS * 1000),  # In truth, one attempt's deadline.
+            ("grpc.use_local_subchannel_pool", 1),  # A new channel must not inherit another's failure.
         ]
         if self.tls is None:
             return grpc.insecure_channel(self.address, options)
@@ -72,6 +80,18 @@ class Endpoint:
             self.tls.authority.read_bytes(), self.tls.key.read_bytes(), self.tls.certificate.read_bytes()
         )
         return grpc.secure_channel(self.address, credentials, options)
+
+    def reach(self) -> grpc.Channel:
+        """Connect, and try again after a handshake that stalls. Other failures are left to the first call."""
+        channel = self.connect()
+        check, started = HealthStub(channel).Check, time.monotonic()
+        try:
+            check(HealthCheckRequest(), timeout=2 * HANDSHAKE_SECONDS)
+        except grpc.RpcError:
+            if time.monotonic() - started > HANDSHAKE_SECONDS / 2:
+                with suppress(grpc.RpcError):
+                    check(HealthCheckRequest(), timeout=6 * HANDSHAKE_SECONDS, wait_for_ready=True)
+        return channel
 
 
 def call_metadata(secret: str, client: str = "") -> tuple[tuple[str, str | bytes], ...]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from healsplit_flwr.aggregation.layout import median
-from healsplit_flwr.models.base import TRUNK_END, evaluating
+from healsplit_flwr.models.base import OFF_TRUNK, TRUNK_END, evaluating
 from healsplit_flwr.support.compute import in_parallel
 from healsplit_flwr.support.seeds import generator, seeded
 
@@ -25,10 +25,12 @@ def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
 
     @torch.no_grad()
     def read(batch: Tensor) -> Tensor:
-        logits = server_half(batch.clone())
-        return getattr(latest, "features", logits).reshape(len(batch), -1).cpu()
+        rows = max(2, len(batch))  # A half may double a single sample anyway.
+        logits = server_half(batch.expand(rows, *batch.shape[1:]).clone())
+        return getattr(latest, "features", logits).reshape(rows, -1)[: len(batch)].cpu()
 
     linear = [layer for layer in server_half.modules() if isinstance(layer, nn.Linear)]
+    linear = [layer for layer in linear if not getattr(layer, OFF_TRUNK, False)]
     hooks = [
         layer.register_forward_pre_hook(lambda _, inputs: setattr(latest, "features", inputs[0]))
         for layer in [layer for layer in linear if getattr(layer, TRUNK_END, False)] or linear

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -170,5 +171,6 @@ def _download(model: str) -> Path:
             cause = "it is not on this machine, and Hugging Face cannot be reached"
         raise HealSplitError(
             f"Cannot get the model {model}: {cause}. To work without the hub, run "
-            f"`hf download {model} --local-dir FOLDER` where it can be reached, and set model to that folder."
+            f"`hf download {shlex.quote(model)} --local-dir FOLDER` where it can be reached, "
+            "and set model to that folder."
         ) from error

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ import jinja2
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
 from healsplit_flwr.reporting.report.tables import as_csv, as_latex, as_markdown
 from healsplit_flwr.support.atomic import write_atomically
@@ -21,7 +23,10 @@ _STYLE = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "font.size": 9,
+    "svg.fonttype": "none",  # Text stays text, so a browser finds a font for any script.
 }
+_OTHER_SCRIPTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Droid Sans Fallback")
+"""A PDF holds its own glyphs. It takes them from whichever of these is installed."""
 # The template is Python because Flower leaves HTML files out of an app's bundle.
 _TEMPLATE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -96,7 +101,9 @@ def write_page(report: Report, folder: Path) -> Path:
 
 def _render(draw: Callable[[Figure], None]) -> dict[str, bytes]:
     buffers = {"svg": io.BytesIO(), "pdf": io.BytesIO()}
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    fonts = ["sans-serif", *(name for name in _OTHER_SCRIPTS if name in fontManager.get_font_names())]
+    with matplotlib.rc_context(_STYLE | {"font.family": fonts}), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(5.8, 3.3), layout="constrained")
         draw(figure)
         for kind, buffer in buffers.items():

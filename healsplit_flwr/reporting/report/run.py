@@ -5,10 +5,11 @@ from functools import partial
 import pandas as pd
 
 from healsplit_flwr.config import Settings
+from healsplit_flwr.config.attack_names import spelled_out
 from healsplit_flwr.config.sources import every_value
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.breakdown import class_table, confusion_table, site_table
-from healsplit_flwr.reporting.camps import describe_camps
+from healsplit_flwr.reporting.cautions import cautions
 from healsplit_flwr.reporting.findings import describe_scores
 from healsplit_flwr.reporting.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.reporting.report import figures
@@ -62,16 +63,13 @@ def describe_run(folder: RunFolder) -> Report:
         table = pd.DataFrame(changed, columns=["setting", "value"])
         sections.append(Section("settings", "Settings", "Those that differ from the defaults.", table=table))
 
-    attack = "no attack" if settings.attack == "none" else f"attack {settings.attack}"
+    attack = "no attack" if settings.attack == "none" else f"attack {spelled_out(settings.attack)}"
     lead = (
         f"{settings.strategy} on {settings.dataset} with {settings.model}: "
         f"{audit['client'].nunique()} clients, {attack}, "
         f"{len(metrics)} of {settings.rounds} rounds."
     )
-    if summary["rounds_discarded"]:
-        lead += f" {summary['rounds_discarded']} of them trained nothing, because their average was unusable."
-    if camps := describe_camps(summary):
-        lead += f" {camps}"
+    lead = " ".join([lead, *cautions(summary)])
     if summary["clients"]["attackers"] is None:
         lead += " Which sites or samples are really bad is unknown."
     if settings.defense.observe_only:

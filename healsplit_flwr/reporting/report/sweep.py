@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from healsplit_flwr.config.attack_names import meanings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.report.cells import read_cells
 from healsplit_flwr.reporting.report.page import Report, Section
@@ -70,6 +71,10 @@ def describe_sweep(sweep: SweepFolder) -> Report:
     )
     if "camps.rounds" in cells and (split := int((cells["camps.rounds"] > 0).sum())):
         lead += f" In {split} cells the clients split into camps; the report of each says how."
+    if undefended := sum(bool((cell.summary() or {}).get("rounds_undefended")) for cell in finished):
+        lead += f" In {undefended} cells, rounds with too few clients were averaged undefended."
+    if legend := meanings(" ".join(cell.settings().attack for cell in finished)):
+        lead += f" The attacks are {legend}."
     facts = {
         "Cells finished": f"{len(finished)} of {len(sweep.cells())}",
         "Strategies": str(means.shape[1]),
