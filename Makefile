@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-slow setup lint proto
+.PHONY: run test test-slow setup lint proto choices
 
 run: $(READY)
 	$(BIN)/healsplit run $(ARGS)
@@ -29,3 +29,6 @@ $(READY): pyproject.toml
 proto: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. --grpc_python_out=. \
 		healsplit_flwr/transport/v1/main_server.proto
+
+choices: $(READY)
+	$(BIN)/python -W ignore -m healsplit_flwr.cli.listing

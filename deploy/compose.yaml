@@ -5,6 +5,7 @@
 #   docker compose exec superlink ./register.sh
 #   docker compose exec superlink healsplit run --deployment coordinator.toml --out runs/first
 # HEALSPLIT_BUNDLE and HEALSPLIT_IMAGES name other folders. The ports are those of `healsplit deploy init`.
+# On a host with a GPU, add compose.gpu.yaml.
 name: healsplit
 
 x-bundle: &bundle

@@ -5,8 +5,10 @@ from flwr.clientapp import ClientApp
 
 from healsplit_flwr.client import auditing, work
 from healsplit_flwr.config.hosts import SITE_KEY
+from healsplit_flwr.simulation.capacity import lift_thread_limit
 
 app = ClientApp()
+lift_thread_limit()
 
 
 @app.train()
@@ -22,6 +24,11 @@ def evaluate(message: Message, context: Context) -> Message:
 @app.query("describe")
 def describe(message: Message, context: Context) -> Message:
     return Message(work.describe(message.content, _site_file(context)), reply_to=message)
+
+
+@app.query("link")
+def link(message: Message, context: Context) -> Message:
+    return Message(work.time_link(_site_file(context)), reply_to=message)
 
 
 @app.query("audit")

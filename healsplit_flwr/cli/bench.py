@@ -16,6 +16,7 @@ from rich.table import Table
 from healsplit_flwr.cli.options import Layers, with_settings
 from healsplit_flwr.cli.sweep import play, require_finished
 from healsplit_flwr.config import Settings, load_settings
+from healsplit_flwr.config.choices import check_choices
 from healsplit_flwr.launch.display import console, percent
 from healsplit_flwr.reporting.folder import RunFolder, fresh_path
 from healsplit_flwr.reporting.sweep import Cell, SweepFolder
@@ -37,11 +38,12 @@ def bench(
     repeats: Annotated[int, typer.Option(min=1, help="How often, each time with the next seed.")] = 3,
 ) -> None:
     """Time FedAvg and HealSplit beside plain PyTorch, or measure a run's memory, or detection alone."""
-    from healsplit_flwr.coordinator.plan import plan_simulation
-
     # Five rounds hold one training of the defense's networks, as every five rounds of a long run do.
     settings = load_settings({"rounds": 5, "evaluation-interval": 10**6}, *layers)
+    check_choices(settings)
     path = fresh_path(settings.out)
+    from healsplit_flwr.coordinator.plan import plan_simulation
+
     plan_simulation(settings, progress=True)
     measurers = {Measure.SPEED: _speed, Measure.MEMORY: _memory, Measure.DETECTION: _detection}
     figures = measurers[measure](settings.only(Settings, out=""), repeats, path)

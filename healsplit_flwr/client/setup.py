@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -78,11 +78,11 @@ class Client:
             )
         return half
 
-    def call(self) -> AbstractContextManager[stream.Ask]:
+    def call(self) -> AbstractContextManager[stream.Call]:
         order = self.order
         return stream.open_call(self.endpoint, client=order.client, token=order.token, timeout=order.timeout)
 
-    def stream(self) -> AbstractContextManager[Callable[..., Tensor]]:
+    def stream(self) -> AbstractContextManager[stream.Stream]:
         order, bits = self.order, self.training.wire_bits
         return stream.open_stream(
             self.endpoint, client=order.client, token=order.token, timeout=order.timeout, wire_bits=bits
@@ -130,7 +130,7 @@ class Client:
                 ask, samples, parcel=parcel, wire_bits=bits, draws=draws, seed=seed, validation=validation
             )
             for part in () if sketches is None else sketches.split(parcel):
-                ask(pb.Batch(sketches=encode(part)))
+                ask.post(pb.Batch(sketches=encode(part)))
 
     def campaign(self, seed: int) -> Campaign | None:
         order, settings = self.order, self.role.attack

@@ -4,13 +4,16 @@ import json
 import os
 import socket
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 from flwr.app import ConfigRecord, MetricRecord, RecordDict
 from torch import Tensor
 
 from healsplit_flwr.client.setup import Client, log, prepare
+from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.data import Subset
 from healsplit_flwr.data.augmentation import augmented
 from healsplit_flwr.inputs import kind_of
@@ -20,6 +23,7 @@ from healsplit_flwr.split.loop import draw_epochs, train_client
 from healsplit_flwr.support.compute import find_device, place
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import messages
+from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.transport.stream import as_batch
 from healsplit_flwr.types import Hooks, Samples, Weights
 
@@ -56,7 +60,7 @@ def evaluate(content: RecordDict, site_file: str | None) -> RecordDict:
             for images, labels in batches(samples, client.training.batch_size):
                 batch = as_batch(half(images), labels, client.training.wire_bits)
                 batch.validation = validation
-                ask(batch)
+                ask.post(batch)
     return RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: len(samples) - validation})})
 
 
@@ -69,6 +73,12 @@ def describe(content: RecordDict, site_file: str | None) -> RecordDict:
         log.warning("%s", note)
     summary = kind_of(client.order.task).summarize(data.dataset.pixels, data.indices)
     return RecordDict({messages.SUMMARY: ConfigRecord({"json": json.dumps(summary)})})
+
+
+def time_link(site_file: str) -> RecordDict:
+    site = SiteFile.read(Path(site_file))
+    milliseconds = Endpoint(site.main_server, Tls.of(site)).round_trip_ms()
+    return RecordDict({messages.METRICS: MetricRecord({messages.ROUND_TRIP: milliseconds})})
 
 
 @dataclass
@@ -86,16 +96,27 @@ def _stream(client: Client, seed: int) -> _Done:
     learner = Learner(client.halves.client, order.settings, seed=seed, proximal_mu=order.proximal_mu)
     data = augmented(client.share.train, client.training, order.task, seed=seed)
     drawn: list[Tensor] = []
-    with client.stream() as exchange:
+    with client.stream() as stream:
 
-        def timed(smashed: Tensor, labels: Tensor) -> Tensor:
+        def receive() -> Tensor:
             before = time.perf_counter()
-            gradient = exchange(smashed, labels, client.keys(drawn.pop()))
+            gradient = stream.receive()
             done.waited += time.perf_counter() - before
             return gradient
 
+        def send(smashed: Tensor, labels: Tensor) -> Callable[[], Tensor]:
+            stream.send(smashed, labels, client.keys(drawn.pop()))
+            return receive
+
         done.samples = train_client(
-            learner, data, timed, client.training, seed=seed, hooks=hooks, announce=drawn.append
+            learner,
+            data,
+            send,
+            client.training,
+            seed=seed,
+            hooks=hooks,
+            announce=drawn.append,
+            window=order.window,
         )
     done.weights, done.poison = hooks.weights(learner.weights()), campaign.poison() if campaign else {}
     return done

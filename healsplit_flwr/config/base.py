@@ -10,8 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 G = TypeVar("G", bound="Group")
 DEEPEST = 16
 LONGEST_SECONDS = 1e9
-_LARGEST = {int: 2**63 - 1, float: 1e30}
-"""What TOML holds, and what leaves room in a float32."""
+_LARGEST_INT, _LARGEST_FLOAT = 2**63 - 1, 1e30
+"""What TOML holds, and what leaves room in a float32. A larger float is cut down to it."""
 
 
 def _inline_table(value: Any) -> Any:
@@ -77,10 +77,10 @@ class Group(BaseModel):
 
     @field_validator("*")
     @classmethod
-    def _refuse_absurd_numbers(cls, value: Any) -> Any:
-        if (most := _LARGEST.get(type(value))) and abs(value) > most:
-            raise ValueError(f"expected at most {most:.3g}")
-        return value
+    def _bound_numbers(cls, value: Any) -> Any:
+        if type(value) is int and abs(value) > _LARGEST_INT:
+            raise ValueError(f"expected at most {_LARGEST_INT:.3g}")
+        return max(-_LARGEST_FLOAT, min(value, _LARGEST_FLOAT)) if type(value) is float else value
 
     def only(self, group: type[G], **changes: Any) -> G:
         """Copy the settings that `group` declares, and no others."""

@@ -73,7 +73,7 @@ class TrainingSettings(Group):
     augment_options: Options = later({})
     device: Literal["cpu", "auto", "cuda"] = "cpu"
     mixed_precision: bool = False
-    wire_bits: Annotated[Literal[32, 16], BeforeValidator(whole_number)] = 32
+    wire_bits: Annotated[Literal[32, 16, 8], BeforeValidator(whole_number)] = 32
 
 
 class AttackSettings(Group):

@@ -11,6 +11,7 @@ from healsplit_flwr.config.server import DefenseSettings, Limits
 from healsplit_flwr.support.plugins import is_reference
 from healsplit_flwr.support.seeding import derive_seed
 
+WIDEST_WINDOW = 256
 _MODELS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "table": "mlp"}
 
 
@@ -38,6 +39,17 @@ class RaySettings(Group):
     gpu_fraction: float = Field(default=0.1, ge=0, le=1)
 
 
+class Link(Group):
+    """The network between each simulated client and the main server."""
+
+    round_trip_ms: float = Field(default=0.0, ge=0, le=2000)
+    mbit_per_second: float = Field(default=0.0, ge=0)
+
+    @property
+    def bytes_per_second(self) -> float:
+        return self.mbit_per_second * 1e6 / 8 or math.inf
+
+
 class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     """What a strategy is told: everything but the attack."""
 
@@ -55,6 +67,8 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     round_timeout: float = Field(default=3600.0, gt=0, le=LONGEST_SECONDS)
     quorum: float = Field(default=0.5, gt=0, le=1)
     min_clients: int = later(1, ge=1)
+    window: int = later(0, ge=0, le=WIDEST_WINDOW)
+    link: Link = later(Link())
     out: str = ""
     root_dir: str = ""
     defense: DefenseSettings = DefenseSettings()
@@ -78,6 +92,8 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
             ClientSettings,
             seed=derive_seed(self.seed, "clients"),
             root_samples=root_samples,
+            # Ray hides the GPUs from a client that reserves no part of one.
+            device="auto" if self.device == "cuda" and not self.ray.gpu_fraction else self.device,
             learning_rate=self.rate_in(server_round),
         )
 

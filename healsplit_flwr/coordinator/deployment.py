@@ -13,7 +13,7 @@ from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_secret, read_sites
 from healsplit_flwr.coordinator.plan import plan_deployment
 from healsplit_flwr.coordinator.runner import Runner
-from healsplit_flwr.coordinator.survey import survey_sites
+from healsplit_flwr.coordinator.survey import survey_links, survey_sites
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.reporting.scores import Truth
@@ -21,6 +21,7 @@ from healsplit_flwr.strategy.federation import Roster
 from healsplit_flwr.support.locks import holding
 from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.transport.control import Control
+from healsplit_flwr.transport.polling import send_and_receive
 from healsplit_flwr.types import Task, Weights
 
 log = logging.getLogger("flwr")
@@ -50,7 +51,7 @@ class Deployment:
     truth: Truth | None = None
 
     def __init__(self, coordinator: CoordinatorFile, settings: Settings) -> None:
-        self._coordinator, self._timeout = coordinator, settings.round_timeout
+        self._coordinator, self._settings = coordinator, settings
         self._starting = True
         self.names: Sequence[str] = list(read_sites(coordinator).values())
         self.patience = coordinator.join_seconds
@@ -75,5 +76,8 @@ class Deployment:
             log.warning("Offline: %s", ", ".join(absent))
         return nodes
 
+    def round_trips(self, grid: Grid, task: Task) -> dict[str, float]:
+        return survey_links(grid, self.online(grid, fewest=1), self._settings, task)
+
     def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]:
-        return list(grid.send_and_receive(orders, timeout=self._timeout))
+        return send_and_receive(grid, orders, timeout=self._settings.round_timeout)

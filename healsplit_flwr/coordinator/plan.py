@@ -13,7 +13,7 @@ from healsplit_flwr.attacks.registry import build_attacks, check_frozen, find_at
 from healsplit_flwr.config import ModelSettings, Settings
 from healsplit_flwr.config.attack_names import spelled_out
 from healsplit_flwr.config.server import MIN_CLIENTS
-from healsplit_flwr.config.settings import is_own_data
+from healsplit_flwr.config.settings import Link, is_own_data
 from healsplit_flwr.coordinator.model import Survey, fitted_to_model, needs_survey, prepare_model
 from healsplit_flwr.coordinator.survey import survey_shards
 from healsplit_flwr.data import Dataset, Subset, describe_task, load_dataset, partition
@@ -159,10 +159,13 @@ def check_deployment(settings: Settings, sites: Sequence[str], *, progress: bool
 def _choose_deployed(settings: Settings, sites: Sequence[str]) -> Callable[[Federation], SplitStrategy]:
     check_board(settings)
     check_model_name(settings)
+    find_device(settings.device)
     if settings.attack != "none":
         raise HealSplitError(
             "In a deployment a site attacks only if its own site.toml says so. Set attack to none."
         )
+    if settings.link != Link():
+        raise HealSplitError("link shapes a simulation. A deployment measures its sites' real links.")
     return choose_strategy(settings, clients=len(sites), attackers=None)
 
 

@@ -17,6 +17,7 @@ from healsplit_flwr.coordinator.auditing import audit_run
 from healsplit_flwr.coordinator.measuring import Measured, measure, pool_counts
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.coordinator.publishing import Publisher
+from healsplit_flwr.coordinator.windows import window_for
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting import scores
 from healsplit_flwr.reporting.checkpoints import Checkpoints
@@ -27,7 +28,7 @@ from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.transport.channel import MainServerError
 from healsplit_flwr.transport.control import Control
 from healsplit_flwr.transport.messages import to_record, to_weights
-from healsplit_flwr.types import Weights
+from healsplit_flwr.types import Task, Weights
 
 ATTEMPTS = 3
 log = logging.getLogger("flwr")
@@ -45,6 +46,10 @@ class Clients(Protocol):
 
     @property
     def roster(self) -> Roster: ...
+
+    def round_trips(self, grid: Grid, task: Task) -> dict[str, float]:
+        """Milliseconds to the main server and back, for the clients of which that is known."""
+        ...
 
     def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]: ...
 
@@ -65,6 +70,7 @@ class Runner:
         log.info("%s", self._plan.headline)
         self._plan.encode()
         self._restore()
+        self._federation.windows.update(self._windows())
         try:
             with closing(Publisher(self._plan, self._folder)) as publisher:
                 self._play_on(publisher)
@@ -77,10 +83,26 @@ class Runner:
         summary = scores.summarize(*logs, inspects_samples=self._strategy.mends)
         if not (self._folder.path / BEST).exists():  # An older release played the best round.
             summary.pop("best", None)
+        if self._federation.windows:
+            summary["windows"] = self._federation.windows
         if findings:
             summary["findings"] = findings
         self._folder.write_json("summary.json", summary)
         return summary
+
+    def _windows(self) -> dict[str, int]:
+        """Chosen once, so that a resumed run goes on as it began, whatever has become of the links."""
+        if self._state["round"]:
+            return dict(self._state.get("windows", {}))
+        settings, halves, trips = self._settings, self._plan.halves, {}
+        if not (settings.window or halves.frozen):
+            trips = self._clients.round_trips(self._grid, self._plan.task)
+        chosen = {
+            name: window_for(trips.get(name, 0), settings, halves) for name in self._clients.roster.names
+        }
+        if windows := {name: window for name, window in chosen.items() if window > 1}:
+            log.info("%d clients keep up to %d batches in flight.", len(windows), max(windows.values()))
+        return windows
 
     def _play_on(self, publisher: Publisher) -> None:
         if self._state["round"]:
@@ -157,7 +179,7 @@ class Runner:
             server_round, report.verdicts, report.samples, self._clients.truth, applied=applied
         )
         state = {"round": server_round, "weights": weights, "strategy": strategy.state_dict()}
-        state |= {"snapshot": report.snapshot, "frozen": self._frozen}
+        state |= {"snapshot": report.snapshot, "frozen": self._frozen, "windows": self._federation.windows}
 
         evaluating = time.perf_counter()
         if server_round % self._settings.evaluation_interval == 0 or server_round == self._settings.rounds:

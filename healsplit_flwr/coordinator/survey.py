@@ -1,9 +1,9 @@
-"""Asking the sites what their samples look like, so that all of them encode alike."""
+"""Asking the sites, before a run, what their samples look like and how far away they are."""
 
 import json
 import logging
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
@@ -14,10 +14,13 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.strategy.replies import failure
 from healsplit_flwr.transport import messages
+from healsplit_flwr.transport.polling import send_and_receive
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Task
 
+T = TypeVar("T")
 log = logging.getLogger("flwr")
+_SLOWEST_MS, _LINK_SECONDS = 60_000, 120
 
 
 def survey_shards(settings: Settings, task: Task) -> list[Any]:
@@ -28,28 +31,57 @@ def survey_shards(settings: Settings, task: Task) -> list[Any]:
 
 
 def survey_sites(grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task) -> list[Any]:
-    sent, timeout = {}, settings.round_timeout
+    def read(content: RecordDict) -> Any:
+        return json.loads(str(content.config_records[messages.SUMMARY]["json"]))
+
+    summaries, causes = _ask(grid, nodes, messages.DESCRIBE, read, settings, task)
+    for name, cause in causes.items():
+        log.warning("%s does not describe its data: %s", name, cause)
+    if len(summaries) < max(1, settings.quorum * len(nodes)):
+        example = ": ".join(causes.popitem()) if causes else "no site is online"
+        raise HealSplitError(f"Only {len(summaries)} sites described their data. For example {example}")
+    return list(summaries.values())
+
+
+def survey_links(grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task) -> dict[str, float]:
+    """A site's word decides its own window only. One on release 0.1.0 has no answer."""
+
+    def read(content: RecordDict) -> float:
+        value = content.metric_records[messages.METRICS][messages.ROUND_TRIP]
+        if isinstance(value, list) or not 0 <= value < _SLOWEST_MS:
+            raise ValueError("it is no time")
+        return value
+
+    brief = settings.only(Settings, round_timeout=min(settings.round_timeout, _LINK_SECONDS))
+    return _ask(grid, nodes, messages.LINK, read, brief, task)[0]
+
+
+def _ask(
+    grid: Grid,
+    nodes: Mapping[str, int],
+    kind: str,
+    read: Callable[[RecordDict], T],
+    settings: Settings,
+    task: Task,
+) -> tuple[dict[str, T], dict[str, str]]:
+    """Return the sites' answers, and for the others why there is none."""
+    sent, timeout, shared = {}, settings.round_timeout, settings.for_clients()
     for name, node in sorted(nodes.items()):
         content = RecordDict({messages.ARRAYS: messages.to_record({})})
-        shared = settings.for_clients()
         order = messages.Order(
             round=0, client=name, token="", timeout=timeout, proximal_mu=0, settings=shared, task=task
         )
         messages.attach(content, order)
-        sent[name] = Message(content, node, messages.DESCRIBE, ttl=timeout)
-    answers = {
-        r.metadata.reply_to_message_id: r for r in grid.send_and_receive(list(sent.values()), timeout=timeout)
-    }
-    summaries, causes = [], ["no site is online"]
+        sent[name] = Message(content, node, kind, ttl=timeout)
+    replies = send_and_receive(grid, list(sent.values()), timeout=timeout)
+    by_question = {reply.metadata.reply_to_message_id: reply for reply in replies}
+    answers, causes = {}, {}
     for name, message in sent.items():
-        reply = answers.get(message.metadata.message_id)
+        reply = by_question.get(message.metadata.message_id)
         try:
             if (cause := failure(reply, pb.Tally())) or reply is None:
                 raise ValueError(cause)
-            summaries.append(json.loads(str(reply.content.config_records[messages.SUMMARY]["json"])))
+            answers[name] = read(reply.content)
         except (KeyError, RecursionError, ValueError) as error:
-            causes.append(f"{name}: {error}")
-            log.warning("%s does not describe its data: %s", name, error)
-    if len(summaries) < max(1, settings.quorum * len(nodes)):
-        raise HealSplitError(f"Only {len(summaries)} sites described their data. For example {causes[-1]}")
-    return summaries
+            causes[name] = str(error)
+    return answers, causes

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from healsplit_flwr.config import Settings, load_settings
+from healsplit_flwr.config.choices import check_choices
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch import display
@@ -50,7 +51,8 @@ def launch(
 
 def new_settings(*layers: Mapping[str, Any]) -> Settings:
     """A run that starts from another has that one's model, unless it names its own."""
-    if not (settings := load_settings(*layers)).start_from:
+    check_choices(settings := load_settings(*layers))
+    if not settings.start_from:
         return settings
     from healsplit_flwr.models.warm_start import inherited_settings
 

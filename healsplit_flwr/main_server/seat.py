@@ -19,7 +19,7 @@ from healsplit_flwr.main_server.rules import BatchRules, integers
 from healsplit_flwr.main_server.spill import Spill
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.loop import draw_epochs
-from healsplit_flwr.transport.codec import MalformedTensor, encode
+from healsplit_flwr.transport.codec import BITS, MalformedTensor, encode, encode_floats
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Readable, Record
 
@@ -45,7 +45,8 @@ class Seat:
                 answer = self._reply(batch)
             except MalformedTensor as error:
                 raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
-            tensors = batch.smashed, batch.labels, batch.keys, batch.sketches, answer.gradient
+            tensors = [batch.smashed, batch.labels, answer.gradient]
+            tensors += [batch.keys, batch.sketches] if self._delivery else []
             self.tally.bytes += sum(len(tensor.data) for tensor in tensors) + batch.offer.ByteSize()
             return answer
 
@@ -82,7 +83,8 @@ class Seat:
             reason = f"a client may send at most {self._rules.max_samples} samples in a round"
             raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
         gradient = self._take(smashed.float(), labels, keys)
-        return pb.Gradient(gradient=None if gradient is None else encode(gradient.to(smashed.dtype)))
+        bits = BITS[batch.smashed.type]
+        return pb.Gradient(gradient=None if gradient is None else encode_floats(gradient, bits))
 
     def _take(self, smashed: Tensor, labels: Tensor, keys: Tensor | None) -> Tensor | None:
         gradient = self._process(smashed, labels, keys)

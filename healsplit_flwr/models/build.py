@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from healsplit_flwr.config.choices import unknown_model
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.inputs import kind_of
@@ -53,10 +54,7 @@ def check_model_name(settings: ModelSettings) -> None:
     if is_reference(settings.model):
         load_reference(settings.model)
     elif settings.model not in MODELS and not is_pretrained(settings.model):
-        raise HealSplitError(
-            f"{unknown_name('model', settings.model, MODELS)} For a pretrained one, give a Hugging Face id "
-            "or a folder. For your own, give module:function or file.py:function."
-        )
+        raise unknown_model(settings.model)
     if settings.unfreeze and not is_pretrained(settings.model):
         raise HealSplitError(f"unfreeze is for a pretrained model, and {settings.model} is none.")
 

@@ -16,6 +16,7 @@ from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models.base import Halves, evaluating
 from healsplit_flwr.models.hub.files import TOKENIZER
 from healsplit_flwr.models.hub.libraries import TextNetwork
+from healsplit_flwr.models.portable import follow_the_input
 from healsplit_flwr.support.atomic import write_atomically
 from healsplit_flwr.support.seeds import seeded
 from healsplit_flwr.types import Task
@@ -74,6 +75,7 @@ def export_model(path: Path, halves: Halves, task: Task) -> None:
         try:
             # An example of one sample would fix the batch size at 1.
             program = torch.export.export(classifier, classifier.example(2), dynamic_shapes=tuple(shapes))
+            follow_the_input(program)
             _compare(program, classifier)
             _forget_source(program)
             torch.export.save(program, archive, extra_files=files)

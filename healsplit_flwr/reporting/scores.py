@@ -121,10 +121,8 @@ def summarize(metrics: Sequence[Line], audit: Sequence[Line], *, inspects_sample
     if best := best_round(metrics):
         summary["best"] = {key: best.get(key) for key in ("round", "validation_accuracy", "accuracy")}
     summary["rounds_discarded"] = sum("model_discarded" in line for line in metrics)
-    finished = Counter(line["round"] for line in audit if line["outcome"] != "failed")
-    summary["rounds_undefended"] = sum(
-        inspects_samples and count < MIN_CLIENTS for count in finished.values()
-    )
+    finished = Counter(line["round"] for line in audit if inspects_samples and line["outcome"] != "failed")
+    summary["rounds_undefended"] = sum(count < MIN_CLIENTS for count in finished.values())
     summary |= detection(audit, inspects_samples=inspects_samples)
     unjudged = [line["unjudged"] for line in metrics if "unjudged" in line]
     summary["detection"]["unjudged"] = ratio(sum(unjudged), len(unjudged))

@@ -23,7 +23,7 @@ from healsplit_flwr.strategy.federation import CLIENT, SERVER
 from healsplit_flwr.strategy.replies import cause_of
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.transport import messages
-from healsplit_flwr.types import Weights
+from healsplit_flwr.types import Task, Weights
 
 _REGISTRATION_SECONDS = 300
 _GRADIENT_SAMPLES = 256
@@ -64,6 +64,9 @@ class Simulation:
         self.roster = SimulatedRoster(list(plan.cast.shards))
         self.truth: Truth | None = {}
         self.effort: dict[str, float] = {}
+
+    def round_trips(self, grid: Grid, task: Task) -> dict[str, float]:
+        return dict.fromkeys(self.roster.names, self._plan.settings.link.round_trip_ms)
 
     def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]:
         settings, cast = self._plan.settings, self._cast

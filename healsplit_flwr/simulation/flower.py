@@ -10,6 +10,7 @@ from pathlib import Path
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile
+from healsplit_flwr.simulation.capacity import federation_config
 from healsplit_flwr.simulation.workspace import private_environment, write_app, write_connection
 
 _LONGEST_HOME = 36
@@ -29,7 +30,7 @@ def flwr_run(
     orders = {"home": str(home), "app": str(app), "federation": ""}
     environment = private_environment(home)
     if isinstance(target, Settings):
-        orders["federation"] = _federation_config(target)
+        orders["federation"] = federation_config(target, gpu=_has_gpu(target))
         if target.ray.address:
             environment["RAY_ADDRESS"] = target.ray.address
             if not target.ray.address.startswith(("127.", "localhost:")):
@@ -59,14 +60,9 @@ def flwr_run(
         guardian.wait()
 
 
-def _federation_config(settings: Settings) -> str:
-    from healsplit_flwr.support.compute import (
-        find_device,  # Importing torch would slow every command, even --help.
-    )
+def _has_gpu(settings: Settings) -> bool:
+    if settings.device == "cpu":
+        return False
+    from healsplit_flwr.support.compute import find_device  # Importing torch would slow every command.
 
-    parts = [f"num-supernodes={settings.clients}", "client-resources-num-cpus=1"]
-    if settings.ray.workers and not settings.ray.address:
-        parts.append(f"init-args-num-cpus={settings.ray.workers}")
-    if find_device(settings.device) == "cuda":
-        parts.append(f"client-resources-num-gpus={settings.ray.gpu_fraction}")
-    return " ".join(parts)
+    return find_device(settings.device) == "cuda"

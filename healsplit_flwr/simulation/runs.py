@@ -14,6 +14,7 @@ from healsplit_flwr.reporting.folder import FolderBusy, RunFolder
 from healsplit_flwr.reporting.sweep import SweepFolder
 from healsplit_flwr.simulation.child import local_main_server
 from healsplit_flwr.simulation.clients import Simulation, WorkerDied
+from healsplit_flwr.simulation.relay import relayed
 from healsplit_flwr.transport.control import Control
 
 MAIN_SERVER_LOG = "main-server.log"
@@ -27,7 +28,8 @@ def run_simulation(grid: Grid, folder: RunFolder) -> None:
 
 def simulate(grid: Grid, folder: RunFolder, control: Control) -> dict[str, Any]:
     plan = plan_simulation(folder.settings())
-    return Runner(plan, folder, grid, control, Simulation(plan, control.endpoint.address)).run()
+    with relayed(control.endpoint.address, plan.settings.link) as address:
+        return Runner(plan, folder, grid, control, Simulation(plan, address)).run()
 
 
 def run_sweep(grid: Grid, sweep: SweepFolder) -> None:

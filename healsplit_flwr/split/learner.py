@@ -1,15 +1,17 @@
 """One half of the model, with its optimizer, for the length of one round."""
 
+from contextlib import AbstractContextManager
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from healsplit_flwr.config import TrainingSettings
-from healsplit_flwr.models.base import FROZEN, PRETRAINED
+from healsplit_flwr.models.base import FROZEN
 from healsplit_flwr.split.loss import task_loss
+from healsplit_flwr.split.optimizers import Optimizer
 from healsplit_flwr.support.compute import find_device, place
-from healsplit_flwr.support.seeds import seeded
+from healsplit_flwr.support.seeds import random_state, seeded
 from healsplit_flwr.types import Weights
 
 
@@ -22,38 +24,47 @@ class Learner:
         device = find_device(settings.device)
         self.module = place(module, device)
         self._precision = partial(torch.autocast, device, torch.bfloat16, enabled=settings.mixed_precision)
-        self.steps = 0
+        self._passes = 0
         self._seed = seed
-        self._draws_randomly = True
+        self._draws_randomly, self._device = True, device
         self._frozen = [layer for layer in module.modules() if getattr(layer, FROZEN, False)]
         self._parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self._proximal_mu = proximal_mu
         self._anchors = [parameter.detach().clone() for parameter in self._parameters] if proximal_mu else []
-        self._optimizer = _optimizer(module, self._parameters, settings)
+        self._optimizer = Optimizer(module, settings)
 
     def forward(self, batch: Tensor) -> Tensor:
-        # One sample has no batch statistics, so it is normalized with the running ones.
+        single, self._passes = len(batch) == 1, self._passes + 1
         self.module.train()  # Some layers drop here what they cached in eval mode.
-        if len(batch) == 1:
+        if single:  # One sample has no batch statistics, so it is normalized with the running ones.
             self.module.eval()
         for layer in self._frozen:
             layer.training = False
         if not self._draws_randomly:
             return self._run(batch)
         # Dropout draws from a stream that all threads share. Halves without it need not queue for that.
-        with seeded(self._seed, self.steps):
-            before = torch.get_rng_state()
+        with seeded(self._seed, self._passes - 1):
+            before = random_state(self._device)
             output = self._run(batch)
-            self._draws_randomly = len(batch) == 1 or not torch.equal(before, torch.get_rng_state())
+            self._draws_randomly = single or not torch.equal(before, random_state(self._device))
         return output
+
+    def stashing(self) -> AbstractContextManager[None]:
+        """A pass in this block keeps copies of the weights, so its backward pass may follow later steps."""
+        state = (*self.module.parameters(), *self.module.buffers())
+        shared = {tensor.untyped_storage().data_ptr() for tensor in state if not tensor.is_sparse}
+
+        def keep(tensor: Tensor) -> Tensor:
+            changes = not tensor.is_sparse and tensor.untyped_storage().data_ptr() in shared
+            return tensor.detach().clone() if changes else tensor.detach()
+
+        return torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor)
 
     def step(self) -> None:
         for parameter, anchor in zip(self._parameters, self._anchors, strict=False):
             if parameter.grad is not None:
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self._proximal_mu)
         self._optimizer.step()
-        self._optimizer.zero_grad()
-        self.steps += 1
 
     def weights(self) -> Weights:
         return dict(self.module.state_dict())
@@ -85,17 +96,3 @@ class Replica(Learner):
         if smashed.grad is None:
             raise ValueError("the server half passes no gradient back to its input")
         return smashed.grad
-
-
-def _optimizer(
-    module: nn.Module, parameters: list[nn.Parameter], settings: TrainingSettings
-) -> torch.optim.Optimizer:
-    slow = {p for part in module.modules() if getattr(part, PRETRAINED, False) for p in part.parameters()}
-    rate, decay = settings.learning_rate, settings.weight_decay
-    groups = [
-        {"params": [p for p in parameters if p not in slow], "lr": rate},
-        {"params": [p for p in parameters if p in slow], "lr": rate * settings.pretrained_rate},
-    ]
-    if settings.optimizer == "adam":
-        return torch.optim.Adam(groups, weight_decay=decay, decoupled_weight_decay=True, fused=True)
-    return torch.optim.SGD(groups, weight_decay=decay, momentum=0.9)

@@ -1,7 +1,9 @@
 """A client's round of training, and the loops built from the same steps."""
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +13,10 @@ from healsplit_flwr.split.learner import Learner, Replica
 from healsplit_flwr.support.seeds import derive_seed, generator
 from healsplit_flwr.types import Hooks, Record, Samples, Weights
 
-Exchange = Callable[[Tensor, Tensor], Tensor]
-"""Sends smashed data and labels to a server half, and returns the gradient."""
+Gradient = Tensor | Callable[[], Tensor]
+"""The gradient itself, or a function that waits for it."""
+Exchange = Callable[[Tensor, Tensor], Gradient]
+"""Sends smashed data and labels to a server half."""
 
 
 def draw_epochs(samples: int, draws: int, epochs: int, seed: int) -> Iterator[Tensor]:
@@ -32,22 +36,35 @@ def train_client(
     seed: int,
     hooks: Hooks,
     announce: Callable[[Tensor], None] = lambda _: None,
+    window: int = 1,
 ) -> int:
     """Train a client half for one round and return the number of samples sent.
 
-    `announce` is told the rows of each batch before it is sent.
+    `announce` is told the rows of each batch before it is sent. Up to `window` batches are in flight. A
+    gradient is applied only when the window is full, however early it came, so timing changes nothing.
     """
-    sent = 0
+    sent, flying = 0, deque[tuple[Tensor, Gradient]]()
+
+    def land() -> None:
+        smashed, answer = flying.popleft()
+        gradient = answer if isinstance(answer, Tensor) else answer()
+        if smashed.requires_grad:
+            smashed.backward(gradient)
+            learner.step()
+
     for epoch in draw_epochs(len(data), settings.samples_per_round or len(data), settings.local_epochs, seed):
         for rows in hooks.draw(epoch).split(settings.batch_size):
             images, labels = hooks.inputs(*data.batch(rows), rows)
-            smashed, labels = hooks.smashed(learner.forward(images), labels)
+            with learner.stashing() if window > 1 else nullcontext():
+                smashed = learner.forward(images)
+            smashed, labels = hooks.smashed(smashed, labels)
             announce(rows)
-            gradient = exchange(smashed.detach(), labels)
-            if smashed.requires_grad:
-                smashed.backward(gradient)
-                learner.step()
+            flying.append((smashed, exchange(smashed.detach(), labels)))
             sent += len(labels)
+            if len(flying) == window:
+                land()
+    while flying:
+        land()
     return sent
 
 

@@ -195,6 +195,7 @@ class SplitStrategy(Strategy):
                 settings=settings,
                 task=federation.task,
                 frozen=frozen.digest if frozen else "",
+                window=federation.windows.get(name, federation.settings.window or 1),
             )
             messages.attach(content, order)
             self._sent[name] = Message(content, node, kind, ttl=timeout, group_id=str(server_round))

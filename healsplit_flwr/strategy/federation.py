@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from flwr.serverapp import Grid
@@ -43,6 +43,8 @@ class Federation:
     roster: Roster
     root: Samples | None = None
     """The server's own clean samples, which only FLTrust uses."""
+    windows: dict[str, int] = field(default_factory=dict)
+    """The batches that each client keeps in flight, where they are more than one."""
 
     @property
     def participants(self) -> int:

@@ -1,8 +1,10 @@
 """Reaching the main server: address, TLS and the metadata of every call."""
 
 import time
+import timeit
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -24,6 +26,7 @@ ROOT = "root"
 SNAPSHOT = "snapshot"
 REPLICA = "replica/"
 
+_PROBES = 10
 HANDSHAKE_SECONDS = 5
 PING_SECONDS = 10
 """Both ends ping a silent peer, so that a cut network is noticed while the other side computes."""
@@ -92,6 +95,12 @@ class Endpoint:
                 with suppress(grpc.RpcError):
                     check(HealthCheckRequest(), timeout=6 * HANDSHAKE_SECONDS, wait_for_ready=True)
         return channel
+
+    def round_trip_ms(self) -> float:
+        """The quickest of a few health checks, since a busy machine only ever adds to them."""
+        with self.reach() as channel:
+            check = partial(HealthStub(channel).Check, HealthCheckRequest(), timeout=2 * HANDSHAKE_SECONDS)
+            return 1000 * min(timeit.repeat(check, number=1, repeat=_PROBES))
 
 
 def call_metadata(secret: str, client: str = "") -> tuple[tuple[str, str | bytes], ...]:

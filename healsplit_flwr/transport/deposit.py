@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from healsplit_flwr.transport.codec import CHUNK_BYTES, encode
-from healsplit_flwr.transport.stream import Ask, as_batch
+from healsplit_flwr.transport.stream import Call, as_batch
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Keyed
 
@@ -22,7 +22,7 @@ def digest(keys: Tensor, labels: Tensor) -> bytes:
 
 
 def deposit(
-    ask: Ask,
+    ask: Call,
     samples: Keyed,
     *,
     parcel: int,
@@ -40,4 +40,4 @@ def deposit(
     for rows in torch.arange(len(samples)).split(parcel):
         listing = pb.Batch(keys=encode(samples.keys[rows]), labels=encode(samples.labels[rows]))
         if wanted := list(ask(listing).wanted):
-            ask(as_batch(*samples.batch(rows[wanted]), wire_bits))
+            ask.post(as_batch(*samples.batch(rows[wanted]), wire_bits))

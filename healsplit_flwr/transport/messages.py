@@ -17,6 +17,8 @@ EFFORT = "effort"
 FINDINGS = "findings"
 DESCRIBE, SUMMARY = "query.describe", "summary"
 """Before a run on tables or tensors: the message, and the record of its reply."""
+LINK, ROUND_TRIP = "query.link", "round-trip-ms"
+"""Before a deployed run: the message, and the metric of its reply."""
 AUDIT, FETCH = "query.audit", "query.findings"
 """The types of the two messages at a run's end."""
 
@@ -33,6 +35,8 @@ class Order(BaseModel):
     task: Task
     frozen: str = later("")
     """The hash of a frozen client half."""
+    window: int = later(1, ge=1)
+    """Batches in flight. A site on release 0.1.0 ignores it."""
 
 
 class Role(BaseModel):

@@ -5,31 +5,53 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import grpc
+import torch
 from torch import Tensor
 
 from healsplit_flwr.transport.channel import Endpoint, MainServerError, call_metadata
-from healsplit_flwr.transport.codec import decode, encode
+from healsplit_flwr.transport.codec import decode, encode, encode_floats
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.transport.v1.main_server_pb2_grpc import MainServerStub
 
-Ask = Callable[[pb.Batch], pb.Gradient]
+_MOST_POSTED = 16
+
+
+class Call:
+    """Answers come in the order of the batches. Calling it sends a batch and waits for its answer."""
+
+    def __init__(self, put: Callable[[pb.Batch], None], answers: Iterator[pb.Gradient]) -> None:
+        self.send, self._answers, self._posted = put, answers, 0
+
+    def __call__(self, batch: pb.Batch) -> pb.Gradient:
+        self.send(batch)
+        return self.receive()
+
+    def post(self, batch: pb.Batch) -> None:
+        """Send a batch whose answer says nothing. It waits only so that unsent batches do not pile up."""
+        self.send(batch)
+        self._posted += 1
+        self._drop(leave=_MOST_POSTED)
+
+    def receive(self) -> pb.Gradient:
+        self._drop(leave=0)
+        return next(self._answers)
+
+    def _drop(self, *, leave: int) -> None:
+        while self._posted > leave:
+            next(self._answers)
+            self._posted -= 1
 
 
 @contextmanager
-def open_call(endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None) -> Iterator[Ask]:
+def open_call(endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None) -> Iterator[Call]:
     """Leaving the block tells the main server that the client finished. An exception cancels the stream."""
     outbox: queue.SimpleQueue[pb.Batch | None] = queue.SimpleQueue()
     with endpoint.reach() if endpoint.tls else endpoint.connect() as channel:
         call = MainServerStub(channel).Exchange(
             iter(outbox.get, None), metadata=call_metadata(token, client), timeout=timeout
         )
-
-        def ask(batch: pb.Batch) -> pb.Gradient:
-            outbox.put(batch)
-            return next(call)
-
         try:
-            yield ask
+            yield Call(outbox.put, call)
             outbox.put(None)
             list(call)
         except grpc.RpcError as error:
@@ -40,19 +62,31 @@ def open_call(endpoint: Endpoint, *, client: str, token: str, timeout: float | N
 
 
 def as_batch(smashed: Tensor, labels: Tensor, wire_bits: int, keys: Tensor | None = None) -> pb.Batch:
-    sent = smashed.bfloat16() if wire_bits == 16 else smashed
-    return pb.Batch(smashed=encode(sent), labels=encode(labels), keys=None if keys is None else encode(keys))
+    sent = encode_floats(smashed, wire_bits)
+    return pb.Batch(smashed=sent, labels=encode(labels), keys=None if keys is None else encode(keys))
+
+
+class Stream:
+    """Calling it turns smashed data and labels into their gradient, which is empty in an evaluation."""
+
+    def __init__(self, call: Call, wire_bits: int) -> None:
+        self._call, self._wire_bits = call, wire_bits
+
+    def __call__(self, smashed: Tensor, labels: Tensor, keys: Tensor | None = None) -> Tensor:
+        self.send(smashed, labels, keys)
+        return self.receive()
+
+    def send(self, smashed: Tensor, labels: Tensor, keys: Tensor | None = None) -> None:
+        self._call.send(as_batch(smashed, labels, self._wire_bits, keys))
+
+    def receive(self) -> Tensor:
+        answer = self._call.receive()
+        return decode(answer.gradient).float() if answer.HasField("gradient") else torch.empty(0)
 
 
 @contextmanager
 def open_stream(
     endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None, wire_bits: int = 32
-) -> Iterator[Callable[..., Tensor]]:
-    """Yield a function from smashed data and labels to their gradient, which is empty in an evaluation."""
-    with open_call(endpoint, client=client, token=token, timeout=timeout) as ask:
-
-        def exchange(smashed: Tensor, labels: Tensor, keys: Tensor | None = None) -> Tensor:
-            answer = ask(as_batch(smashed, labels, wire_bits, keys))
-            return decode(answer.gradient).float() if answer.HasField("gradient") else smashed.new_empty(0)
-
-        yield exchange
+) -> Iterator[Stream]:
+    with open_call(endpoint, client=client, token=token, timeout=timeout) as call:
+        yield Stream(call, wire_bits)

@@ -150,7 +150,7 @@ def in_a_function():
         ({"malicious_ratio": np.int8(20)}, "Ratios are fractions"),
         ({"config": "absent.toml"}, "Cannot read absent.toml"),
         ({"deployment": "absent.toml"}, "Cannot read absent.toml"),
-        ({"resume": "nowhere", "rounds": 3}, "stored settings"),
+        ({"resume": "nowhere", "seed": 3}, "stored settings"),
         ({"model": lambda: None}, "'model'.*is a lambda.*file of its own"),
         ({"model": in_a_function()}, "inside a function"),
         ({"model": in_a_notebook()}, "running script or notebook.*file of its own"),

@@ -1,11 +1,15 @@
 """What the command does before any process starts."""
 
+import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
 from healsplit_flwr.attacks.registry import ATTACKS
 from healsplit_flwr.cli import main
+from healsplit_flwr.cli.listing import registered
+from healsplit_flwr.config.choices import choices
 from healsplit_flwr.data import DATASETS
 from healsplit_flwr.launch import run
 from healsplit_flwr.models import MODELS
@@ -80,3 +84,32 @@ def test_check_takes_a_runs_flags(healsplit, capsys):
     assert healsplit("check --clients 4 --partition q") == 0
     assert "client-3" in capsys.readouterr().out
     assert "Unknown attack" in healsplit("check --attack lpp")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--help",
+        "run --help",
+        "list",
+        "run --rounds 0",
+        "run --strategy krun",
+        "check --model cn",
+        "bench --attack lpp",
+    ],
+)
+def test_help_and_refusals_import_neither_torch_nor_flower(line, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-c", "from healsplit_flwr.cli import main; main()"]
+    done = subprocess.run(command + line.split(), cwd=tmp_path, capture_output=True, text=True)
+    imported = {row.split("|")[-1].strip() for row in done.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"torch", "flwr"}
+    assert done.stdout or "Error: " in done.stderr
+
+
+def test_the_listed_choices_are_the_registered_ones():
+    assert choices() == registered(), "run `make choices`"
+
+
+def test_there_is_a_version(healsplit, capsys):
+    assert healsplit("--version") == 0
+    assert capsys.readouterr().out.split() == ["healsplit", metadata.version("healsplit-flwr")]

@@ -147,4 +147,7 @@ def test_own_data_is_attacked_only_on_request(photos):
     own = shop_settings(photos, "cnn")
     assert plan_simulation(load_settings(own)).headline.endswith("5 clients, no attack.")
     plan = plan_simulation(load_settings(own, {"attack": "lp"}))
-    assert plan.headline.endswith("1 of 5 clients attack with lp.") and list(plan.cast.shards) == SHOPS
+    assert (
+        "1 of 5 clients attack with lp (lp: label poisoning)" in plan.headline
+        and list(plan.cast.shards) == SHOPS
+    )

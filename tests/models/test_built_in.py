@@ -9,7 +9,7 @@ from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import MODELS, build_halves
 
-CUTS = [(name, cut) for name, architecture in MODELS.items() for cut in architecture.cuts]
+CUTS = [(name, cut) for name, model in MODELS.items() if model.convolves for cut in model.cuts]
 
 
 @pytest.mark.parametrize(("name", "cut"), CUTS)

@@ -107,3 +107,20 @@ def test_a_model_that_branches_is_refused_and_nothing_is_written(own_model, task
     with pytest.raises(HealSplitError, match=r"Cannot export this model: .* must not branch"):
         export_model(tmp_path / "model.pt2", halves, task)
     assert not (tmp_path / "model.pt2").exists()
+
+
+@pytest.mark.parametrize(
+    "logits",
+    [
+        "logits",
+        "logits + torch.arange(3, device=smashed.device)",
+        "logits * torch.tensor([1.0, 2.0, 3.0], device=smashed.device)",
+        "logits + torch.ones(3).to(smashed.device) + logits.to(smashed.device, torch.float64).float()",
+    ],
+)
+def test_an_export_runs_on_the_device_that_it_is_moved_to(trained, own_model, task, tmp_path, logits):
+    """Like a GPU, the device `meta` refuses to mix its tensors with the CPU's."""
+    export_model(tmp_path / "model.pt2", trained(own_model(OWN_SERVER.format(logits))), task)
+    model = torch.export.load(tmp_path / "model.pt2").module().to("meta")
+    answer = model(torch.zeros(2, 3, 28, 28, dtype=torch.uint8, device="meta"))
+    assert answer.is_meta and answer.shape == (2, 3)

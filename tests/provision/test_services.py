@@ -95,3 +95,11 @@ def test_a_container_starts_in_its_bundle():
             ROOT / "deploy" / service["build"]["context"] / service["build"]["dockerfile"]
         ).read_text()
         assert all(f"\nWORKDIR {volume['target']}\n" in dockerfile for volume in service["volumes"][:1])
+
+
+def test_the_gpu_file_grants_one_to_each_service_that_computes():
+    services = yaml.safe_load((ROOT / "deploy/compose.gpu.yaml").read_text())["services"]
+    assert services.keys() == {"superlink", "main-server", "site"} <= SERVICES.keys()
+    for service in services.values():
+        assert service["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+        assert f"ARG {next(iter(service['build']['args']))}=" in (ROOT / "deploy/Dockerfile").read_text()

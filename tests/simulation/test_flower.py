@@ -5,11 +5,14 @@ import re
 import shutil
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import psutil
 import pytest
+from flwr.server.superlink.fleet.vce import vce_api
 
+from healsplit_flwr.simulation.capacity import lift_thread_limit
 from healsplit_flwr.simulation.workspace import private_environment
 from tests.helpers.local import run_locally
 
@@ -83,3 +86,19 @@ def test_plain_flwr_run_as_the_readme_shows_it(launch, tmp_path):
     assert json.loads(summary.read_text())["rounds"] == 3, output
     psutil.wait_procs(plain.processes(), timeout=60)
     assert not plain.processes()
+
+
+def test_the_private_home_leads_to_a_clusters_token(tmp_path, monkeypatch):
+    (tmp_path / "own/.ray").mkdir(parents=True)
+    (tmp_path / "own/.ray/auth_token").write_text("secret")
+    (tmp_path / "private").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "own"))
+    assert Path(private_environment(tmp_path / "private")["HOME"], ".ray/auth_token").read_text() == "secret"
+
+
+def test_flowers_engine_can_feed_more_workers_than_a_default_pool(monkeypatch):
+    monkeypatch.setattr(vce_api, "ThreadPoolExecutor", vce_api.ThreadPoolExecutor)
+    lift_thread_limit()
+    together = threading.Barrier(50, timeout=60)
+    with vce_api.ThreadPoolExecutor() as pool:
+        assert sorted(pool.map(lambda _: together.wait(), range(50))) == list(range(50))

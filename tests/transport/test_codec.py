@@ -9,10 +9,20 @@ from collections import Counter
 import pytest
 import torch
 from google.protobuf.message import DecodeError
+from hypothesis import given
+from hypothesis import strategies as st
 
 from healsplit_flwr.config import Limits
 from healsplit_flwr.main_server.rules import BatchRules
-from healsplit_flwr.transport.codec import CHUNK_BYTES, MalformedTensor, chunks, decode, encode
+from healsplit_flwr.transport.codec import (
+    CHUNK_BYTES,
+    MalformedTensor,
+    chunks,
+    decode,
+    encode,
+    encode_floats,
+    wire_bytes,
+)
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 
 TRIALS = 20_000
@@ -99,3 +109,27 @@ def test_chunks_join_to_the_whole(size, count):
     data = random.Random(3).randbytes(size)
     parts = list(chunks("name", data))
     assert len(parts) == count and b"".join(part.data for part in parts) == data
+
+
+@given(st.lists(st.integers(1, 70), min_size=2, max_size=3), st.integers(0, 99))
+def test_eight_bits_err_by_a_step_of_each_samples_own_scale(shape, seed):
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+    values[0] *= 1e12
+    values[1:2] = 0
+    message = encode_floats(values, 8)
+    assert len(message.data) == wire_bytes(shape, 8) <= 2 * values.numel()
+    errors, sizes = (part.abs().flatten(1).amax(1) for part in (decode(message) - values, values))
+    assert (errors <= sizes / 253).all()
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf")])
+def test_eight_bits_hide_no_value_that_is_not_finite(value):
+    values = torch.ones(2, 64)
+    values[0, 3] = value
+    assert not decode(encode_floats(values, 8)).isfinite().all()
+
+
+@pytest.mark.parametrize("shape", [[], [2, 65], [3, 64], [2**31, 2**31]])
+def test_eight_bit_data_must_fill_its_shape(shape):
+    with pytest.raises(MalformedTensor):
+        decode(pb.Tensor(type=pb.Tensor.SCALED_INT8, shape=shape, data=bytes(2 * 68)))

@@ -91,6 +91,10 @@ class Audits:
         for (name, dossier), duplicate in zip(dossiers.items(), copies, strict=True):
             wrong, suggested, strange = opinions[name].T
             corrupt = dossier.corrupt.maximum(strange * (sketches[name][:, -1] != 0))
+            if (
+                strange > 0.5
+            ).float().mean() > _MOSTLY:  # The site is unusual, which must not hide its labels.
+                strange = strange * (wrong <= 0.5)
             kinds = {"corrupt": corrupt, "outlier": strange, "label": wrong, "duplicate": duplicate}
             table = torch.stack([kinds[issue] for issue in ISSUES], 1).clamp(0, 1)
             rows = (table > 0.5).any(1).nonzero()[:, 0]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from healsplit_flwr.defense.audit.beginnings import beginnings
 from healsplit_flwr.defense.audit.heads import Heads
 from healsplit_flwr.defense.audit.tables import Errors, count_errors
 from healsplit_flwr.support.seeds import generator
@@ -14,7 +15,10 @@ from healsplit_flwr.support.seeds import generator
 _PASSES, _PLAIN_PASSES = 6, 2
 _DIRTY = 0.15
 _ANCHORS = 0.3
-_SHARP, _BLURRED, _INFORMED = 0.94, 0.83, 0.25
+_SHARP, _BLURRED = 0.94, 0.83
+_INFORMED, _PLAIN, _LEVEL = 0.25, 0.5, 0.75
+"""On a scale from chance to 1, the surest votes must meet their labels so often. Short of the second, only a
+level that holds into the third quarter tells wrong labels from features that say little."""
 _CAUTION = 8
 """Under blurred votes, a hard sample passes for a wrong label. A trusted client's errors then count as so
 much less likely."""
@@ -51,7 +55,7 @@ def posterior(heads: Heads, labeling: Labeling, start: Tensor, earlier: Tensor) 
     found, fit = _alternate(heads, labeling, start, earlier, first)
     if (found.argmax(1) != start)[labeling.teaching].float().mean() > _DIRTY:
         # Two classes can merge on the way. Of several beginnings, the one that explains the labels best wins.
-        for targets in heads.cluster_cores(first):
+        for targets in beginnings(heads.features, first, labeling.teaching):
             other, its_fit = _alternate(heads, labeling, start, earlier, targets)
             found, fit = (other, its_fit) if its_fit > fit else (found, fit)
     return found
@@ -71,11 +75,14 @@ def _alternate(
     model = _Model(classes)
     fitted = counted.nonzero()[:: int(counted.sum()) // _MOST_FITTED + 1, 0]
     suspect = torch.cat([(~teaching[rows].any()).expand(len(rows), 1) for rows in labeling.sites])
+    # A suspect's samples stand among themselves. Were they all unusual, none would be counted.
+    owners = torch.cat([torch.full_like(rows, site) for site, rows in enumerate(labeling.sites, 1)])
     offsets, likelihood = _UNKNOWN * ~known, None
     for number in range(_PASSES):
         sources = torch.stack([_standardized(heads.scores(targets), known, counted), earlier], 2)
         votes = model.votes(sources, offsets).exp()
-        standing, guess = _standing(votes), functional.one_hot(votes.argmax(1), classes).float()
+        standing = _standing(votes, owners * suspect[:, 0])
+        guess = functional.one_hot(votes.argmax(1), classes).float()
         sharpness = _sharpness(model.votes(sources, _UNKNOWN * ~known)[teaching].exp(), start[teaching])
         # Sharp votes are taken at their word, or a head that has learned an error would explain it away.
         anchors = ((standing < _ANCHORS) & (sharpness >= _SHARP))[:, None]
@@ -95,6 +102,7 @@ def _alternate(
         # As in the step: squaring breaks ties, and a label that is wrong at random teaches nothing.
         targets = functional.normalize(found.square(), p=1) * (errors.leads | declared)
     joint = model.votes(sources, offsets) + model.likelihood(evidence).log()
+    found = torch.where(suspect | (sharpness > 0), found, declared.float())
     return found, float(joint.logsumexp(1)[counted].mean())
 
 
@@ -164,8 +172,9 @@ def _sharpness(votes: Tensor, labels: Tensor) -> float:
     Wrong labels are as common in both, and wrong votes are not. Votes that seldom meet any label get 0.
     """
     standing, agreed, classes = _standing(votes), votes.argmax(1) == labels, votes.shape[1]
-    first, second = (agreed[standing // 0.25 == quarter].float() for quarter in (0, 1))
-    if not len(second) or not first.mean() > (1 + _INFORMED * (classes - 1)) / classes:
+    first, second, third = (agreed[standing // 0.25 == quarter].float() for quarter in range(3))
+    surest, later = ((classes * part.mean() - 1) / (classes - 1) for part in (first, third))
+    if not (len(second) and surest > _INFORMED and (surest > _PLAIN or later > _LEVEL * surest)):
         return 0.0
     return float((second.mean() + (0.5 / len(second)) ** 0.5) / first.mean())
 
@@ -178,9 +187,10 @@ def _standardized(scores: Tensor, known: Tensor, counted: Tensor) -> Tensor:
     )
 
 
-def _standing(votes: Tensor) -> Tensor:
-    """From 0 for the surest vote for its class, to 1. A hard class thus keeps its part of the count."""
+def _standing(votes: Tensor, groups: Tensor | int = 0) -> Tensor:
+    """From 0 for the surest vote for its class in a group, to 1. A hard class thus is counted too."""
     sureness, guess = votes.max(1)
+    guess = guess + groups * votes.shape[1]
     # Ties fall at random, because files that were misplaced together often lie together.
     drawn = torch.randperm(len(votes), generator=generator("standing"))
     order, sizes = drawn[(guess - sureness.double() / 2)[drawn].argsort(stable=True)], guess.bincount()

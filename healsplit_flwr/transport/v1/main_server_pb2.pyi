@@ -19,10 +19,12 @@ class Tensor(_message.Message):
         FLOAT32: _ClassVar[Tensor.Type]
         INT64: _ClassVar[Tensor.Type]
         BFLOAT16: _ClassVar[Tensor.Type]
+        SCALED_INT8: _ClassVar[Tensor.Type]
     TYPE_UNSPECIFIED: Tensor.Type
     FLOAT32: Tensor.Type
     INT64: Tensor.Type
     BFLOAT16: Tensor.Type
+    SCALED_INT8: Tensor.Type
     TYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]

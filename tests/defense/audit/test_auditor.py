@@ -80,7 +80,7 @@ def test_scores_are_near_the_exact_posterior_and_calibrated(sites, room, shift, 
     assert abs(scores[scores > 0.8].mean() - (labels != truth)[scores > 0.8].float().mean()) < 0.05
 
 
-@pytest.mark.parametrize("clarity", [0.0, 1.0, 1.5, 3.0])
+@pytest.mark.parametrize("clarity", [0.0, 0.5, 0.6, 0.75, 1.0, 1.5, 3.0])
 def test_clean_labels_get_no_advice_even_on_hard_data(clarity):
     features, labels = blobs(3, clarity=clarity)
     for own, posterior in zip(labels.chunk(6), auditor(features, labels).by_peers().values(), strict=True):
