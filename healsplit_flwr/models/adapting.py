@@ -1,6 +1,7 @@
 """Models as people write them, made fit to be copied for each client and fed batches of any size."""
 
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from types import MethodType
@@ -22,6 +23,7 @@ def adapted(half: nn.Module, name: str) -> nn.Module:
         )
     half = nn.Sequential(half) if isinstance(half, torch.jit.ScriptModule) else half  # It takes no hooks.
     half.register_forward_pre_hook(_copy_input)
+    vars(half)["load_state_dict"] = partial(_load_as_current, half)
     return half
 
 
@@ -53,6 +55,13 @@ def _paired(forward: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
     if torch.compiler.is_exporting() or len(batch) > 1:
         return forward(batch)
     return forward(torch.cat([batch, batch]))[:1]
+
+
+def _load_as_current(half: nn.Module, weights: Mapping[str, Tensor], *flags: bool, **named: bool) -> object:
+    """Weights travel without the layers' versions. Some layers would take them for an old format, or fail."""
+    state = OrderedDict(weights)
+    vars(state)["_metadata"] = {name: {"version": layer._version} for name, layer in half.named_modules()}
+    return type(half).load_state_dict(half, state, *flags, **named)
 
 
 def _copy_input(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -19,6 +19,10 @@ class Server(nn.Module):
         self.hidden, self.last = nn.Linear(4, 8), nn.Linear(8, 10)
         {setup}
 
+    def _load_from_state_dict(self, state, prefix, metadata, *others):
+        assert metadata["version"] == 1  # As torchvision's MNASNet does.
+        super()._load_from_state_dict(state, prefix, metadata, *others)
+
     def forward(self, x):
         x = {pooled}
         y = self.last(self.hidden(x).relu())
