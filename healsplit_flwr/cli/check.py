@@ -11,16 +11,15 @@ from rich.table import Table
 from rich.text import Text
 
 from healsplit_flwr.aggregation.rules.registry import RULES, build_rule
-from healsplit_flwr.config.server import LABEL_BYTES
+from healsplit_flwr.cli.traffic import round_bytes, training_time
 from healsplit_flwr.config.settings import Settings
-from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
+from healsplit_flwr.coordinator.model import Start, fitted_to_model, prepare_model
 from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.data import Dataset, Inspection, Partition, inspect_dataset, partition
 from healsplit_flwr.data.inspection import untrained_classes
 from healsplit_flwr.data.source import first_few
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.inputs import kind_of
-from healsplit_flwr.models import Halves
 from healsplit_flwr.models.hub.halves import FEATURES, cut_shapes
 from healsplit_flwr.simulation.rehearsal import rehearse
 
@@ -96,17 +95,19 @@ def _report(
         if len(sizes):
             sent = np.minimum(sizes, settings.samples_per_round or sizes) * float(settings.local_epochs)
             if halves.frozen:
-                once = _bytes(int(sizes.sum()) * (sample_bytes + LABEL_BYTES))
+                once = _bytes(round_bytes(start, int(sizes.sum()), len(sizes))["total"])
                 _say(
                     console,
                     f"The client half is frozen: {sizes.sum():,} samples are sent once, {once} in all.",
                 )
             else:
-                _show_traffic(console, settings.participants(len(sizes)), sent, sample_bytes, halves)
+                _show_traffic(console, settings.participants(len(sizes)), sent, start)
             with _noting(problems):
                 settings.limits.require_round_fits(int(sent.max()), sample_bytes)
         settings.limits.require_batch_fits(settings.batch_size, sample_bytes)
         rehearse(start, sizes.tolist())
+        if len(sizes) and not halves.frozen:
+            _say(console, training_time(start, int(sent.max())))
 
     with _noting(problems):
         _show_unreadable(console, inspection, settings.skip_unreadable)
@@ -186,21 +187,13 @@ def _show_cuts(console: Console, shapes: dict[str, tuple[int, ...]], chosen: str
     console.print(table)
 
 
-def _show_traffic(
-    console: Console, invited: int, sent: np.ndarray, sample_bytes: int, halves: Halves
-) -> None:
+def _show_traffic(console: Console, invited: int, sent: np.ndarray, start: Start) -> None:
     """`sent` is the samples that each client with data sends in a round that it is invited to."""
     samples = round(float(sent.mean()) * invited)
-    half_bytes = sum(tensor.nbytes for tensor in halves.client.state_dict().values())
-    parts = {
-        "smashed data and labels, up": samples * (sample_bytes + LABEL_BYTES),
-        "gradients, down": samples * sample_bytes,
-        "client halves, both ways": 2 * invited * half_bytes,
-    }
     average = " on average" if invited < len(sent) else ""
     _say(console, f"In a round, {invited:,} of {len(sent):,} clients send {samples:,} samples{average}.")
     table = _table("per round", "bytes", "")
-    for name, size in (*parts.items(), ("total", sum(parts.values()))):
+    for name, size in round_bytes(start, samples, invited).items():
         table.add_row(name, f"{size:,}", _bytes(size), style="bold" if name == "total" else None)
     console.print(table)
 

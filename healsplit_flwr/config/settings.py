@@ -46,6 +46,11 @@ class Link(Group):
     mbit_per_second: float = Field(default=0.0, ge=0)
 
     @property
+    def description(self) -> str:
+        bandwidth = f" and {self.mbit_per_second:g} Mbit/s" if self.mbit_per_second else ""
+        return f"{self.round_trip_ms:g} ms{bandwidth}" if self.round_trip_ms or bandwidth else "loopback"
+
+    @property
     def bytes_per_second(self) -> float:
         return self.mbit_per_second * 1e6 / 8 or math.inf
 

@@ -18,7 +18,12 @@ _LONGEST_HOME = 36
 
 
 def flwr_run(
-    run_config: Mapping[str, str], target: Settings | CoordinatorFile, *, log: Path, tick: Callable[[], None]
+    run_config: Mapping[str, str],
+    target: Settings | CoordinatorFile,
+    *,
+    log: Path,
+    tick: Callable[[], None],
+    apps: tuple[str, str] | None = None,
 ) -> None:
     """Run on a deployment, or on a private simulation sized for `target`, calling `tick` meanwhile.
 
@@ -26,7 +31,7 @@ def flwr_run(
     """
     short = len(tempfile.gettempdir()) + len("/hs-12345678") <= _LONGEST_HOME
     home = Path(tempfile.mkdtemp(prefix="hs-", dir=None if short else "/tmp"))
-    app = write_app(home, run_config, deployed=isinstance(target, CoordinatorFile))
+    app = write_app(home, run_config, deployed=isinstance(target, CoordinatorFile), apps=apps)
     orders = {"home": str(home), "app": str(app), "federation": ""}
     environment = private_environment(home)
     if isinstance(target, Settings):

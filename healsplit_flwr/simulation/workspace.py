@@ -59,11 +59,14 @@ def write_connection(home: Path, connection: Mapping[str, str | bool]) -> None:
     (home / "flwr" / "config.toml").write_text(tomli_w.dumps(config))
 
 
-def write_app(home: Path, run_config: Mapping[str, str], *, deployed: bool) -> Path:
+def write_app(
+    home: Path, run_config: Mapping[str, str], *, deployed: bool, apps: tuple[str, str] | None = None
+) -> Path:
     """The app holds no code: it points to the installed package, so it works without a checkout."""
     # Sites on release 0.1.0 have only the first name. Here, a user's own `client_app` may shadow it.
     client = "client_app.app:app" if deployed else "healsplit_flwr.apps.client:app"
-    components = {"serverapp": "healsplit_flwr.apps.server:app", "clientapp": client}
+    server, client = apps or ("healsplit_flwr.apps.server:app", client)
+    components = {"serverapp": server, "clientapp": client}
     app = {"publisher": "healsplit", "components": components, "config": dict(run_config)}
     project = {"name": "healsplit", "version": "1.0.0", "description": "HealSplit", "license": "Apache-2.0"}
     (home / "app").mkdir()

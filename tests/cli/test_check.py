@@ -135,3 +135,11 @@ def test_names_stay_text(check):
     text = check([("[red]a", "[/x]"), (":cat:", "[b]")])[1]
     assert {"client samples :cat: [red]a", "[/x] 1 0 1", "[red]a 1 0 0"} <= set(rows(text))
     assert "/[/b]\\x1b[2J does not exist" in report(dataset="folder", data_dir="/[/b]\x1b[2J")[1]
+
+
+def test_a_narrow_link_decides_the_estimate():
+    """Twelve batches of 32 x 680 bytes take 20.9 s at 0.1 Mbit/s, and opening the stream 3 s."""
+    link = {"round-trip-ms": 1000, "mbit-per-second": 0.1}
+    _, text = report(link=link, wire_bits=8, strategy="fedavg")
+    assert "gradients, down 2,448,000 2.3 MiB" in rows(text)
+    assert "with a window of 4, the largest client trains for about 23.9 s" in text

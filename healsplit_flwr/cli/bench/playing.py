@@ -1,0 +1,38 @@
+"""What the measurements share."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from healsplit_flwr.cli.sweep import play, require_finished
+from healsplit_flwr.config import Settings
+from healsplit_flwr.reporting.sweep import Cell, SweepFolder
+
+
+def repeated(cases: Mapping[str, Settings], repeats: int) -> dict[tuple[str, int], Cell]:
+    """The cases take turns, so that a machine whose speed drifts favors none."""
+    return {
+        (name, repeat): Cell(settings.only(Settings, seed=settings.seed + repeat))
+        for repeat in range(repeats)
+        for name, settings in cases.items()
+    }
+
+
+def warm_up(settings: Settings) -> Cell:
+    return Cell(settings.only(Settings, rounds=1, samples_per_round=settings.batch_size))
+
+
+def ratios(values: Sequence[float], bases: Sequence[float]) -> list[float]:
+    return [value / base for value, base in zip(values, bases, strict=True)]
+
+
+def play_cells(path: Path, cells: Sequence[Cell], watch: Callable[[], None] = lambda: None) -> SweepFolder:
+    distinct = list({cell.name: cell for cell in cells}.values())
+    sweep = SweepFolder.prepare(path, distinct)
+    require_finished(play(sweep, distinct, watch), sweep)
+    return sweep
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    deviation = f" ± {statistics.stdev(values):,.{digits}f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):,.{digits}f}{deviation}"
