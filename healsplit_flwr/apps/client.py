@@ -1,45 +1,36 @@
-"""The ClientApp."""
+"""The ClientApp. It imports torch with the first message, as Flower starts Ray only after loading it."""
 
-from flwr.app import Context, Message
+from collections.abc import Callable
+
+from flwr.app import Context, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
 
-from healsplit_flwr.client import auditing, work
 from healsplit_flwr.config.hosts import SITE_KEY
 from healsplit_flwr.simulation.capacity import lift_thread_limit
+from healsplit_flwr.support.imports import importing
 
 app = ClientApp()
 lift_thread_limit()
 
 
 @app.train()
-def train(message: Message, context: Context) -> Message:
-    return Message(work.train(message.content, _site_file(context)), reply_to=message)
-
-
 @app.evaluate()
-def evaluate(message: Message, context: Context) -> Message:
-    return Message(work.evaluate(message.content, _site_file(context)), reply_to=message)
-
-
 @app.query("describe")
-def describe(message: Message, context: Context) -> Message:
-    return Message(work.describe(message.content, _site_file(context)), reply_to=message)
-
-
 @app.query("link")
-def link(message: Message, context: Context) -> Message:
-    return Message(work.time_link(_site_file(context)), reply_to=message)
-
-
 @app.query("audit")
-def audit(message: Message, context: Context) -> Message:
-    return Message(auditing.hand_in(message.content, _site_file(context)), reply_to=message)
-
-
 @app.query("findings")
-def findings(message: Message, context: Context) -> Message:
-    return Message(auditing.fetch(message.content, _site_file(context)), reply_to=message)
+def answer(message: Message, context: Context) -> Message:
+    with importing():
+        from healsplit_flwr.client import auditing, work
+        from healsplit_flwr.transport import messages
 
-
-def _site_file(context: Context) -> str:
-    return str(context.node_config.get(SITE_KEY, ""))
+    jobs: dict[str, Callable[[RecordDict, str], RecordDict]] = {
+        MessageType.TRAIN: work.train,
+        MessageType.EVALUATE: work.evaluate,
+        messages.DESCRIBE: work.describe,
+        messages.LINK: work.time_link,
+        messages.AUDIT: auditing.hand_in,
+        messages.FETCH: auditing.fetch,
+    }
+    job = jobs[message.metadata.message_type]
+    return Message(job(message.content, str(context.node_config.get(SITE_KEY, ""))), reply_to=message)

@@ -1,24 +1,23 @@
-"""The ServerApp: from Flower's run config to a finished run or sweep."""
+"""The ServerApp: from Flower's run config to a finished run or sweep.
+
+Its imports are late, so that Ray and the main server start meanwhile.
+"""
 
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
-import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, CoordinatorFile, read_sites
-from healsplit_flwr.coordinator.deployment import run_deployment
-from healsplit_flwr.coordinator.plan import check_deployment, plan_simulation
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.folder import RunFolder
-from healsplit_flwr.reporting.report import write_report
 from healsplit_flwr.reporting.sweep import SweepFolder
-from healsplit_flwr.simulation.rehearsal import rehearse_run
-from healsplit_flwr.simulation.runs import run_simulation, run_sweep
+from healsplit_flwr.simulation.child import main_server_for
+from healsplit_flwr.support.imports import importing
 
 log = logging.getLogger("flwr")
 app = ServerApp()
@@ -26,11 +25,13 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    torch.set_num_threads(1)  # Results would otherwise depend on the number of cores.
     config: dict[str, Any] = dict(context.run_config)
     resume, sweep = config.pop("resume", ""), config.pop("sweep", "")
     coordinator = CoordinatorFile.read(Path(path)) if (path := os.environ.get(COORDINATOR_VARIABLE)) else None
     if sweep:
+        _prepare_torch()
+        from healsplit_flwr.simulation.runs import run_sweep
+
         run_sweep(grid, SweepFolder(Path(sweep), config["cells"].split()))
         return
     folder = RunFolder.open(Path(resume)) if resume else _new_folder(config, coordinator)
@@ -43,14 +44,37 @@ def main(grid: Grid, context: Context) -> None:
         # `flwr run` passes every key, so the default cannot be told from a wish.
         asked = resume and config.get("rounds", Settings().rounds) != Settings().rounds
         folder.extend(load_settings({"rounds": config["rounds"]}).rounds if asked else None)
-        if coordinator:
-            run_deployment(grid, folder, coordinator)
-        else:
-            run_simulation(grid, folder)
+        _play(grid, folder, coordinator)
+        from healsplit_flwr.reporting.report import write_report
+
         write_report(folder.path)
 
 
+def _play(grid: Grid, folder: RunFolder, coordinator: CoordinatorFile | None) -> None:
+    if coordinator:
+        _prepare_torch()
+        from healsplit_flwr.coordinator.deployment import run_deployment
+
+        run_deployment(grid, folder, coordinator)
+        return
+    with main_server_for(folder.settings(), folder.path) as control:
+        _prepare_torch()
+        from healsplit_flwr.simulation.runs import simulate
+
+        simulate(grid, folder, control)
+
+
+def _prepare_torch() -> None:
+    with importing():
+        import torch
+    torch.set_num_threads(1)  # Results would otherwise depend on the number of cores.
+
+
 def _new_folder(config: dict[str, Any], coordinator: CoordinatorFile | None) -> RunFolder:
+    _prepare_torch()
+    from healsplit_flwr.coordinator.plan import check_deployment, plan_simulation
+    from healsplit_flwr.simulation.rehearsal import rehearse_run
+
     if not coordinator:
         rehearse_run(plan := plan_simulation(load_settings(config)))
         return RunFolder.create(plan.settings)

@@ -36,7 +36,7 @@ from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Keyed, Samples, Weights
 
 log = logging.getLogger("flwr")
-_built = lru_cache(maxsize=1)(build_halves)  # A Ray worker plays many clients of one run.
+_built = lru_cache(maxsize=2)(build_halves)  # A Ray worker plays many clients, attackers too.
 _frozen_half = lru_cache(maxsize=1)(frozen_half)
 
 
@@ -178,7 +178,7 @@ def prepare(content: RecordDict, site_file: str | None, own: Samples | None = No
         )
     settings, model, site = order.settings, order.settings.only(ModelSettings), None
     if role:
-        endpoint = Endpoint(role.main_server)
+        endpoint = Endpoint(role.main_server, lasting=True)
     else:
         site = SiteFile.read(Path(str(site_file)))
         endpoint = Endpoint(site.main_server, Tls.of(site))

@@ -76,7 +76,7 @@ def describe(content: RecordDict, site_file: str | None) -> RecordDict:
     return RecordDict({messages.SUMMARY: ConfigRecord({"json": json.dumps(summary)})})
 
 
-def time_link(site_file: str) -> RecordDict:
+def time_link(_: RecordDict, site_file: str) -> RecordDict:
     site = SiteFile.read(Path(site_file))
     milliseconds = Endpoint(site.main_server, Tls.of(site)).round_trip_ms()
     return RecordDict({messages.METRICS: MetricRecord({messages.ROUND_TRIP: milliseconds})})

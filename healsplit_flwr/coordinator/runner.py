@@ -13,7 +13,6 @@ from flwr.serverapp import Grid
 
 from healsplit_flwr.aggregation.layout import find_defect
 from healsplit_flwr.config import FederationSettings
-from healsplit_flwr.coordinator.auditing import audit_run
 from healsplit_flwr.coordinator.measuring import Measured, measure, pool_counts
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.coordinator.publishing import Publisher
@@ -118,6 +117,10 @@ class Runner:
     def _audit(self) -> Line | None:
         if self._settings.findings == "off" or not isinstance(self._strategy, HealSplit):
             return None
+        from healsplit_flwr.coordinator.auditing import (
+            audit_run,
+        )  # Its libraries would delay the first round.
+
         weights = self._state["weights"]
 
         def attempt() -> Line:

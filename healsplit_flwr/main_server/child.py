@@ -8,7 +8,7 @@ import threading
 
 from healsplit_flwr.config import Limits
 from healsplit_flwr.main_server.logs import log_as_json
-from healsplit_flwr.main_server.server import serve
+from healsplit_flwr.support.imports import importing
 
 
 def _exit_with_parent() -> None:
@@ -21,6 +21,8 @@ def main() -> None:
     orders = json.loads(sys.stdin.readline())
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     log_as_json()
+    with importing():
+        from healsplit_flwr.main_server.server import serve
 
     def announce(port: int) -> None:
         print(port, flush=True)

@@ -1,6 +1,7 @@
 """Finished replicas on disk, so that memory follows the clients that train at once."""
 
 import math
+import mmap
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -33,7 +34,7 @@ class Spill:
                 self._file.write(array.data)
                 self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
             self._file.flush()
-        return _Spilled(self._file, self._lock, places)
+        return _Spilled(self._file, places)
 
     def close(self) -> None:
         self._file.close()
@@ -42,16 +43,18 @@ class Spill:
 class _Spilled(Mapping[str, Tensor]):
     """Maps an entry anew on each use: only the pages that are touched take memory, and only meanwhile."""
 
-    def __init__(self, file: IO[bytes], lock: threading.Lock, places: dict[str, _Place]) -> None:
-        self._file, self._lock, self._places = file, lock, places
+    def __init__(self, file: IO[bytes], places: dict[str, _Place]) -> None:
+        self._file, self._places = file, places
 
     def __getitem__(self, name: str) -> Tensor:
         offset, dtype, shape = self._places[name]
         if not math.prod(shape):
             return torch.from_numpy(np.empty(shape, dtype))
-        with self._lock:  # NumPy moves the file's position to its end, which is where the next write goes.
-            mapped = np.memmap(self._file, dtype, "c", offset, math.prod(shape))
-        return torch.from_numpy(mapped).view(shape)
+        skipped, size = offset % mmap.ALLOCATIONGRANULARITY, math.prod(shape) * dtype.itemsize
+        mapped = mmap.mmap(
+            self._file.fileno(), skipped + size, access=mmap.ACCESS_COPY, offset=offset - skipped
+        )
+        return torch.from_numpy(np.ndarray(shape, dtype, mapped, skipped))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._places)

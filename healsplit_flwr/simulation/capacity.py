@@ -1,5 +1,6 @@
 """How many simulated clients Flower runs at once, and with what."""
 
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,13 +9,17 @@ from healsplit_flwr.config import Settings
 
 _ENGINE = "flwr.server.superlink.fleet.vce.vce_api"
 _MOST_WORKERS = 4096
-_MOST_NODES = 32
-"""Flower searches all messages once for each node, ten times a second. Clients are dealt to the nodes."""
+_FEWEST_NODES = 10
+"""Ten times a second, Flower hands each node one message, and searches all that are stored to do so."""
+
+
+def node_count(settings: Settings) -> int:
+    enough = max(_FEWEST_NODES, 4 * (settings.ray.workers or os.cpu_count() or 1))
+    return settings.clients if settings.ray.address else min(settings.clients, enough)
 
 
 def federation_config(settings: Settings, *, gpu: bool) -> str:
-    nodes = min(settings.clients, max(_MOST_NODES, settings.ray.workers))
-    parts = [f"num-supernodes={nodes}", "client-resources-num-cpus=1"]
+    parts = [f"num-supernodes={node_count(settings)}", "client-resources-num-cpus=1"]
     if settings.ray.workers and not settings.ray.address:
         parts.append(f"init-args-num-cpus={settings.ray.workers}")
     if gpu:

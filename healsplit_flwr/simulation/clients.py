@@ -27,6 +27,7 @@ from healsplit_flwr.types import Task, Weights
 
 _REGISTRATION_SECONDS = 300
 _GRADIENT_SAMPLES = 256
+_ORDERS_A_NODE = 16
 _CLIENTS_OWN_FAULTS = (
     ErrorCode.CLIENT_APP_RAISED_EXCEPTION,
     ErrorCode.MESSAGE_UNAVAILABLE,  # This and the next: it missed the deadline.
@@ -81,7 +82,7 @@ class Simulation:
                 role.colluders = tuple(cast.shards[name] for name in attackers)
             messages.attach(message.content, role)
 
-        replies = list(grid.send_and_receive(orders, timeout=settings.round_timeout))
+        replies = _in_turns(grid, orders, settings.round_timeout)
         for message in orders:
             del message.content["role"]  # The strategy still holds these messages.
         senders = {
@@ -142,6 +143,16 @@ class Simulation:
             loss, [parameters[name] for name in layout.parameters], materialize_grads=True
         )
         return torch.cat([part.flatten() for part in parts])
+
+
+def _in_turns(grid: Grid, orders: list[Message], timeout: float) -> list[Message]:
+    """Flower's polling costs time in proportion to the messages that it holds."""
+    size, deadline = _ORDERS_A_NODE * len(list(grid.get_node_ids())), time.monotonic() + timeout
+    replies: list[Message] = []
+    for first in range(0, len(orders), size):
+        if (left := deadline - time.monotonic()) > 0:
+            replies += grid.send_and_receive(orders[first : first + size], timeout=left)
+    return replies
 
 
 def _take_truth(reply: Message | None) -> dict[int, int]:

@@ -1,29 +1,20 @@
 """Simulated runs and sweeps, inside the ServerApp."""
 
 import logging
-from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 from flwr.serverapp import Grid
 
-from healsplit_flwr.config import Limits, Settings
 from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.coordinator.runner import Runner
 from healsplit_flwr.reporting.folder import FolderBusy, RunFolder
 from healsplit_flwr.reporting.sweep import SweepFolder
-from healsplit_flwr.simulation.child import local_main_server
+from healsplit_flwr.simulation.child import limits_for, main_server_for
 from healsplit_flwr.simulation.clients import Simulation, WorkerDied
 from healsplit_flwr.simulation.relay import relayed
 from healsplit_flwr.transport.control import Control
 
-MAIN_SERVER_LOG = "main-server.log"
 log = logging.getLogger("flwr")
-
-
-def run_simulation(grid: Grid, folder: RunFolder) -> None:
-    with _main_server(folder.settings(), folder.path) as control:
-        simulate(grid, folder, control)
 
 
 def simulate(grid: Grid, folder: RunFolder, control: Control) -> dict[str, Any]:
@@ -37,8 +28,8 @@ def run_sweep(grid: Grid, sweep: SweepFolder) -> None:
     pending = [folder for folder in sweep.cells() if folder.summary() is None]
     while pending:
         settings = pending[0].settings()
-        with _main_server(settings, sweep.path) as control:
-            while pending and _limits(pending[0].settings()) == _limits(settings):
+        with main_server_for(settings, sweep.path) as control:
+            while pending and limits_for(pending[0].settings()) == limits_for(settings):
                 folder = pending.pop(0)
                 try:
                     with folder.working(wait=0):
@@ -51,12 +42,3 @@ def run_sweep(grid: Grid, sweep: SweepFolder) -> None:
                 except Exception:
                     log.exception("The cell %s failed", folder.path.name)
                     break
-
-
-def _main_server(settings: Settings, folder: Path) -> AbstractContextManager[Control]:
-    return local_main_server(_limits(settings), folder / MAIN_SERVER_LOG, settings.ray.main_server_host)
-
-
-def _limits(settings: Settings) -> Limits:
-    """A large Ray cluster may run all clients at once."""
-    return settings.limits.only(Limits, streams=max(settings.limits.streams, settings.clients))

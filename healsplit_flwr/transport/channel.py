@@ -2,7 +2,8 @@
 
 import time
 import timeit
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -67,6 +68,7 @@ class Tls:
 class Endpoint:
     address: str
     tls: Tls | None = None
+    lasting: bool = False
 
     def connect(self) -> grpc.Channel:
         options = [
@@ -96,11 +98,26 @@ class Endpoint:
                     check(HealthCheckRequest(), timeout=6 * HANDSHAKE_SECONDS, wait_for_ready=True)
         return channel
 
+    @contextmanager
+    def borrowed(self) -> Iterator[grpc.Channel]:
+        """A simulation's worker plays many clients, and keeps a channel that worked for the next."""
+        kept = _IDLE.pop(self, None) if self.lasting else None
+        with ExitStack() as closing:
+            yield (channel := closing.enter_context(kept or (self.reach() if self.tls else self.connect())))
+            if self.lasting:
+                closing.pop_all()
+                while _IDLE:
+                    _IDLE.popitem()[1].close()
+                _IDLE[self] = channel
+
     def round_trip_ms(self) -> float:
         """The quickest of a few health checks, since a busy machine only ever adds to them."""
         with self.reach() as channel:
             check = partial(HealthStub(channel).Check, HealthCheckRequest(), timeout=2 * HANDSHAKE_SECONDS)
             return 1000 * min(timeit.repeat(check, number=1, repeat=_PROBES))
+
+
+_IDLE: dict[Endpoint, grpc.Channel] = {}
 
 
 def call_metadata(secret: str, client: str = "") -> tuple[tuple[str, str | bytes], ...]:

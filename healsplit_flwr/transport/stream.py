@@ -46,7 +46,7 @@ class Call:
 def open_call(endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None) -> Iterator[Call]:
     """Leaving the block tells the main server that the client finished. An exception cancels the stream."""
     outbox: queue.SimpleQueue[pb.Batch | None] = queue.SimpleQueue()
-    with endpoint.reach() if endpoint.tls else endpoint.connect() as channel:
+    with endpoint.borrowed() as channel:
         call = MainServerStub(channel).Exchange(
             iter(outbox.get, None), metadata=call_metadata(token, client), timeout=timeout
         )

@@ -64,6 +64,12 @@ def test_the_control_api_answers_on_the_superlinks_port_and_not_on_the_gateways(
         assert web.post(f"https://127.0.0.1:{gateway}/v1/fleet/pull-messages").status_code == 401
 
 
+@pytest.mark.slow
+def test_the_benchmark_compares_a_round_with_a_bare_apps(deployed):
+    command = DEPLOYED.replace(" run ", " bench --measure deployment ")
+    assert "a bare Flower app's" in deployed[0].run(f"{command} --repeats 1 --rounds 1 --out bench")
+
+
 def point_sites(host, files, **values):
     for name, data in zip(SITES, files, strict=True):
         file = host.home / MOVED / "sites" / name / "site.toml"

@@ -16,6 +16,7 @@ from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.launch.display import console
 from healsplit_flwr.reporting.folder import METRICS, RunFolder
+from healsplit_flwr.simulation.capacity import node_count
 from healsplit_flwr.simulation.flower import flwr_run
 
 _BARE = "healsplit_flwr.simulation.benchmark.bare"
@@ -28,7 +29,7 @@ def start_up(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
         started = time.time()
         own.append((_run(settings, path / f"run-{repeat}").path / METRICS).stat().st_mtime - started)
         started = time.time()
-        bare.append(_bare(settings, settings.clients, settings.rounds, path)[-1] - started)
+        bare.append(_bare(settings, node_count(settings), settings.rounds, path)[-1] - started)
     return {"start_up": _compared("Start-up to the end of a first small round", own, bare)}
 
 
