@@ -1,10 +1,9 @@
 """The ClientApp. It imports torch with the first message, as Flower starts Ray only after loading it."""
 
-from collections.abc import Callable
-
-from flwr.app import Context, Message, MessageType, RecordDict
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from healsplit_flwr.apps import resident
 from healsplit_flwr.config.hosts import SITE_KEY
 from healsplit_flwr.simulation.capacity import lift_thread_limit
 from healsplit_flwr.support.imports import importing
@@ -20,17 +19,10 @@ lift_thread_limit()
 @app.query("audit")
 @app.query("findings")
 def answer(message: Message, context: Context) -> Message:
+    kind, site_file = message.metadata.message_type, str(context.node_config.get(SITE_KEY, ""))
+    if resident.is_needed() and (connection := resident.reach(site_file)):
+        return Message(resident.ask(connection, kind, message.content, site_file), reply_to=message)
     with importing():
-        from healsplit_flwr.client import auditing, work
-        from healsplit_flwr.transport import messages
+        from healsplit_flwr.apps.jobs import JOBS
 
-    jobs: dict[str, Callable[[RecordDict, str], RecordDict]] = {
-        MessageType.TRAIN: work.train,
-        MessageType.EVALUATE: work.evaluate,
-        messages.DESCRIBE: work.describe,
-        messages.LINK: work.time_link,
-        messages.AUDIT: auditing.hand_in,
-        messages.FETCH: auditing.fetch,
-    }
-    job = jobs[message.metadata.message_type]
-    return Message(job(message.content, str(context.node_config.get(SITE_KEY, ""))), reply_to=message)
+    return Message(JOBS[kind](message.content, site_file), reply_to=message)
