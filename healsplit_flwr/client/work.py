@@ -13,7 +13,6 @@ from flwr.app import ConfigRecord, MetricRecord, RecordDict
 from torch import Tensor
 
 from healsplit_flwr.client.setup import Client, log, prepare
-from healsplit_flwr.config import TrainingSettings
 from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.data import Subset
 from healsplit_flwr.data.augmentation import augmented
@@ -94,10 +93,7 @@ class _Done:
 def _stream(client: Client, seed: int) -> _Done:
     order, campaign, done = client.order, client.campaign(seed), _Done()
     hooks = campaign or Hooks()
-    # A whole window of steps is taken before the first one's effect shows, so each must be smaller.
-    rate = order.settings.learning_rate / order.window
-    settings = order.settings.only(TrainingSettings, learning_rate=rate)
-    learner = Learner(client.halves.client, settings, seed=seed, proximal_mu=order.proximal_mu)
+    learner = Learner(client.halves.client, order.settings, seed=seed, proximal_mu=order.proximal_mu)
     data = augmented(client.share.train, client.training, order.task, seed=seed)
     drawn: list[Tensor] = []
     with client.stream() as stream:

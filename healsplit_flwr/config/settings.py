@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options, later
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
@@ -12,6 +12,7 @@ from healsplit_flwr.support.plugins import is_reference
 from healsplit_flwr.support.seeding import derive_seed
 
 WIDEST_WINDOW = 256
+_NARROWEST_LINK = 0.01
 _MODELS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "table": "mlp"}
 
 
@@ -44,6 +45,13 @@ class Link(Group):
 
     round_trip_ms: float = Field(default=0.0, ge=0, le=2000)
     mbit_per_second: float = Field(default=0.0, ge=0)
+
+    @field_validator("mbit_per_second")
+    @classmethod
+    def _carries_something(cls, value: float) -> float:
+        if 0 < value < _NARROWEST_LINK:
+            raise ValueError(f"expected at least {_NARROWEST_LINK}, or 0 for no limit")
+        return value
 
     @property
     def description(self) -> str:

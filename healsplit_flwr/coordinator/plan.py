@@ -133,6 +133,9 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
             f"{len(empty)} of the clients got no samples and take no part: {', '.join(empty[:10])}."
         )
 
+    if settings.device == "cuda" and not settings.ray.gpu_fraction:
+        warnings.append("ray.gpu-fraction is 0, so only the servers use the GPU, and the clients use CPUs.")
+
     count = settings.attackers_among(len(shards)) if attacks else 0
     if attacks and not count and settings.malicious_ratio:
         warnings.append(f"{settings.malicious_ratio:.0%} of {len(shards)} clients rounds to no attacker.")

@@ -10,6 +10,8 @@ _NEAR_SECONDS = 0.004
 _SAMPLE_SECONDS, _SMALL_MODEL = 4e-4, 400_000
 """A step is taken to last so long for each sample, and longer in proportion if the model has more weights."""
 _WIDEST = 32
+_FEWEST_TRIPS = 3
+"""A short round waits so often anyway to open its stream, and learns worse if it is sent all at once."""
 
 
 def window_for(round_trip_ms: float, settings: FederationSettings, halves: Halves) -> int:
@@ -21,7 +23,9 @@ def window_for(round_trip_ms: float, settings: FederationSettings, halves: Halve
         return 1
     weights = sum(p.numel() for half in (halves.client, halves.server) for p in half.parameters())
     step = settings.batch_size * _SAMPLE_SECONDS * max(1, weights / _SMALL_MODEL)
-    return min(_WIDEST, 1 + math.ceil(away / max(step, sending)))
+    batches = settings.samples_per_round * settings.local_epochs // settings.batch_size
+    widest = min(_WIDEST, max(1, batches // _FEWEST_TRIPS)) if settings.samples_per_round else _WIDEST
+    return min(widest, 1 + math.ceil(away / max(step, sending)))
 
 
 def sending_seconds(settings: FederationSettings, halves: Halves) -> float:

@@ -33,7 +33,9 @@ class Tree:
         """Each one with its split and its site. Sites may lie above or below the splits."""
         for part, split in self._parts(by_site):
             if not by_site or any(map(_has_images, _folders(part))):
-                yield from ((folder, split, "") for folder in self._enter(part))
+                yield from (
+                    (folder if split else self._as_class(folder), split, "") for folder in self._enter(part)
+                )
                 continue
             for site in self._enter(part):
                 inside = self._unwrapped(site)
@@ -48,6 +50,18 @@ class Tree:
     def site_folders(self) -> list[Path]:
         """The folders that look like sites: they hold no images, but folders of the same names."""
         return next(filter(None, (self._sites_in(part) for part, _ in self._parts(False))), [])
+
+    def _as_class(self, folder: Path) -> Path:
+        if self.literal or name_of(folder) in self.classes or _has_images(folder):
+            return folder
+        below = _folders(self._unwrapped(folder))
+        holds_splits = any(_split_named(path) and len(_folders(path)) > 1 for path in below)
+        if holds_splits or (_split_named(folder) and len(below) > 1):
+            raise HealSplitError(
+                f"{folder} looks like a whole data set or a split, and not like a class. Set data-dir to it. "
+                "If it is a class, set nested-classes to true."
+            )
+        return folder
 
     def _parts(self, by_site: bool) -> list[tuple[Path, str]]:
         root = self.root

@@ -22,12 +22,12 @@ from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.strategy.federation import CLIENT, SERVER
 from healsplit_flwr.strategy.replies import cause_of
 from healsplit_flwr.support.seeds import generator
-from healsplit_flwr.transport import messages
+from healsplit_flwr.transport import messages, polling
 from healsplit_flwr.types import Task, Weights
 
 _REGISTRATION_SECONDS = 300
 _GRADIENT_SAMPLES = 256
-_ORDERS_A_NODE = 16
+_FEWEST_HELD, _HELD_A_NODE = 100, 4
 _CLIENTS_OWN_FAULTS = (
     ErrorCode.CLIENT_APP_RAISED_EXCEPTION,
     ErrorCode.MESSAGE_UNAVAILABLE,  # This and the next: it missed the deadline.
@@ -147,12 +147,10 @@ class Simulation:
 
 def _in_turns(grid: Grid, orders: list[Message], timeout: float) -> list[Message]:
     """Flower's polling costs time in proportion to the messages that it holds."""
-    size, deadline = _ORDERS_A_NODE * len(list(grid.get_node_ids())), time.monotonic() + timeout
-    replies: list[Message] = []
-    for first in range(0, len(orders), size):
-        if (left := deadline - time.monotonic()) > 0:
-            replies += grid.send_and_receive(orders[first : first + size], timeout=left)
-    return replies
+    most = max(_FEWEST_HELD, _HELD_A_NODE * len(list(grid.get_node_ids())))
+    if len(orders) <= most:
+        return list(grid.send_and_receive(orders, timeout=timeout))
+    return polling.send_and_receive(grid, orders, timeout=timeout, most=most)
 
 
 def _take_truth(reply: Message | None) -> dict[int, int]:

@@ -46,8 +46,6 @@ class SplitStrategy(Strategy):
     """Whether the main server must keep the round's smashed data."""
     mends = False
     """Whether it may heal samples in the step."""
-    fewest = 1
-    """The clients that must finish, whatever the quorum."""
 
     def __init__(self, federation: Federation) -> None:
         self.federation = federation
@@ -113,7 +111,7 @@ class SplitStrategy(Strategy):
             else:
                 self.report.verdicts[name] = Verdict("failed", result)
                 log.warning("Round %d: %s loses the round: %s", server_round, name, result)
-        if len(finishers) < (quorum := max(self._quorum, self.fewest)):
+        if len(finishers) < (quorum := self._quorum):
             failed = [f" For example {name}: {v.reason}" for name, v in self.report.verdicts.items()]
             raise MissedQuorum(
                 f"{len(finishers)} of {len(self._sent)} clients finished, and the quorum is {quorum}."
@@ -183,7 +181,7 @@ class SplitStrategy(Strategy):
             learning_rate=federation.settings.rate_in(server_round),
         )
         arrays, timeout = messages.to_record(within(weights, CLIENT)), federation.settings.round_timeout
-        settings, self._sent = federation.settings.for_clients(server_round), {}
+        settings, self._sent = federation.client_settings(server_round), {}
         for name, node in nodes.items():
             content = RecordDict({messages.ARRAYS: arrays})
             order = messages.Order(
@@ -195,7 +193,7 @@ class SplitStrategy(Strategy):
                 settings=settings,
                 task=federation.task,
                 frozen=frozen.digest if frozen else "",
-                window=federation.windows.get(name, federation.settings.window or 1),
+                window=federation.window(name),
             )
             messages.attach(content, order)
             self._sent[name] = Message(content, node, kind, ttl=timeout, group_id=str(server_round))

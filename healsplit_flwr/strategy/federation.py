@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import median_high
 from typing import Protocol
 
 from flwr.serverapp import Grid
 
 from healsplit_flwr.aggregation.layout import Layout, prefixed, within
-from healsplit_flwr.config import FederationSettings
+from healsplit_flwr.config import ClientSettings, FederationSettings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves
 from healsplit_flwr.transport.control import Control
@@ -52,6 +53,20 @@ class Federation:
 
     def quorum(self, invited: int) -> int:
         return max(self.settings.min_clients, math.ceil(self.settings.quorum * invited - 1e-9))
+
+    def window(self, client: str) -> int:
+        return self.windows.get(client, self.settings.window or 1)
+
+    def client_settings(self, server_round: int) -> ClientSettings:
+        """A client takes a whole window of steps before the first one's effect shows, so each is smaller.
+
+        All get one rate. With their own, a near site would move further than far ones, and be rejected.
+        """
+        settings, usual = (
+            self.settings.for_clients(server_round),
+            median_high(map(self.window, self.roster.names)),
+        )
+        return settings.only(ClientSettings, learning_rate=settings.learning_rate / usual)
 
     def layouts(self, *, joint: bool) -> list[Layout]:
         client, server = Layout.of(self.halves.client, CLIENT), Layout.of(self.halves.server, SERVER)

@@ -51,9 +51,8 @@ class PluginStrategy(SplitStrategy):
         self._plugins = [build() for _ in self._layouts]
         self._instructions: list[dict[int, Message]] = []
         self._idle_rounds = 0
-        # With fewer clients than that, the noise would hide less than it should.
-        self.fewest = max(map(noise_is_for, layers(self._plugins[0])))
-        self._private = self.fewest > 0
+        self._private = max(map(noise_is_for, layers(self._plugins[0])))
+        """The number of clients that a privacy wrapper scales its noise to, or 0."""
 
     def state_dict(self) -> Any:
         return [save_state(plugin) for plugin in self._plugins]
@@ -63,7 +62,7 @@ class PluginStrategy(SplitStrategy):
             load_state(plugin, saved)
 
     def invite(self, server_round: int, start: Weights, candidates: list[str]) -> tuple[list[str], float]:
-        if len(candidates) < (needed := waits_for(self._plugins[0])):
+        if len(candidates) < (needed := max(waits_for(self._plugins[0]), self._private)):
             raise MissedQuorum(f"{len(candidates)} clients are online, and the strategy waits for {needed}.")
         grid = cast(Grid, _Candidates(map(_node_id, candidates)))
         self._instructions = []
@@ -83,11 +82,17 @@ class PluginStrategy(SplitStrategy):
 
     def combine(self, server_round: int, start: Weights, finishers: dict[str, Finisher]) -> Weights:
         models, weights, used = self.joined_models(finishers), dict(start), set(finishers)
+        # In an average over fewer clients, the noise would hide less. One that failed counts as unchanged.
+        absent = dict.fromkeys(self.report.verdicts if self._private else (), Finisher({}, 1, 0, 0.0))
+        # Flower divides by the length of an update.
+        unchanged = {key: value.double() + 1e-12 for key, value in start.items()} if absent else {}
         for plugin, layout, sent in zip(self._plugins, self._layouts, self._instructions, strict=True):
             inner = layers(plugin)[-1]
             replies = {
-                name: self._reply(inner, sent[_node_id(name)], _shown(models[name], layout), finisher)
-                for name, finisher in finishers.items()
+                name: self._reply(
+                    inner, sent[_node_id(name)], _shown(models.get(name, unchanged), layout), finisher
+                )
+                for name, finisher in (finishers | absent).items()
             }
             with self._running("aggregate_train", server_round), _watching(inner) as selected:
                 arrays, _ = plugin.aggregate_train(server_round, list(replies.values()))

@@ -17,6 +17,7 @@ from healsplit_flwr.config import DataSettings, load_settings
 from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.data import inspect_dataset
 from healsplit_flwr.data.leaks import group_warnings, label_warnings
+from healsplit_flwr.errors import HealSplitError
 
 NAMES = [
     "cat",
@@ -59,6 +60,13 @@ def test_split_folders_are_never_the_classes(tmp_path, load, train, test):
     fill(tmp_path, [f"{split}/{label}" for split in (train, test) for label in ("cat", "dog")])
     dataset = load("folder", tmp_path, validation_ratio=0)
     assert dataset.task.classes == ("cat", "dog") and (len(dataset.train), len(dataset.test)) == (6, 6)
+
+
+@pytest.mark.parametrize("parent", ["seg_train/seg_train", "training_set", "archive/train"])
+def test_a_split_beside_a_stray_folder_is_refused(tmp_path, load, parent):
+    fill(tmp_path, [f"{parent}/cat", f"{parent}/dog", "unlabeled"])
+    with pytest.raises(HealSplitError, match="not like a class"):
+        load("folder", tmp_path)
 
 
 def test_a_class_may_sound_like_a_split_or_be_named_in_latin_1(tmp_path, load):

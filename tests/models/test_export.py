@@ -113,6 +113,7 @@ def test_a_model_that_branches_is_refused_and_nothing_is_written(own_model, task
     "logits",
     [
         "logits",
+        "logits + torch.no_grad()(lambda: smashed[:, :3] * torch.arange(3, device=smashed.device))()",
         "logits + torch.arange(3, device=smashed.device)",
         "logits * torch.tensor([1.0, 2.0, 3.0], device=smashed.device)",
         "logits + torch.ones(3).to(smashed.device) + logits.to(smashed.device, torch.float64).float()",

@@ -12,12 +12,14 @@ from healsplit_flwr.coordinator.plan import check_deployment, plan_simulation
 from healsplit_flwr.coordinator.windows import window_for
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.simulation.capacity import federation_config
+from healsplit_flwr.simulation.clients import SimulatedRoster
 from healsplit_flwr.simulation.relay import relayed
 from healsplit_flwr.simulation.runs import simulate
+from healsplit_flwr.strategy import Federation
 from healsplit_flwr.transport.channel import Endpoint
 from tests.helpers.local import LocalGrid, run_locally
 
-SMALL = {"clients": 3, "rounds": 2, "samples-per-round": 160, "attack": "lp", "malicious-ratio": 0.34}
+SMALL = {"clients": 3, "rounds": 2, "samples-per-round": 288, "attack": "lp", "malicious-ratio": 0.34}
 SMALL |= {"strategy": "healsplit-resample", "evaluation": "federated"}
 
 
@@ -85,12 +87,22 @@ def test_the_result_follows_the_window_and_not_the_link(control, tmp_path):
         (50, {"window": 1}, 1),
         (150, {"link.mbit-per-second": 100}, 14),
         (150, {"link.mbit-per-second": 2}, 4),
+        (150, {"samples-per-round": 512}, 5),
         (2000, {}, 32),
     ],
 )
 def test_the_default_window_just_fills_the_link(milliseconds, changes, window):
     plan = plan_simulation(load_settings(changes))
     assert window_for(milliseconds, plan.settings, plan.halves) == window
+
+
+def test_near_and_far_sites_learn_at_one_rate():
+    roster = SimulatedRoster(["near", "far", "further"])
+    federation = Federation(
+        Settings(learning_rate=0.1), None, None, None, roster, windows={"far": 5, "further": 32}
+    )
+    assert federation.client_settings(1).learning_rate == 0.02
+    assert [federation.window(name) for name in roster.names] == [1, 5, 32]
 
 
 def test_a_deployment_refuses_a_simulated_link_and_a_missing_gpu(monkeypatch):

@@ -64,3 +64,14 @@ def test_an_undefended_round_is_reported_or_refused(control, tmp_path):
         run_locally(
             control, tmp_path / "strict", SETTINGS | {"min-clients": 3}, LocalGrid(tamper=two_fail_once)
         )
+
+
+def test_a_failed_client_costs_a_private_run_only_its_own_round(control, tmp_path, wrapped):
+    grid = LocalGrid(tamper=lambda order, reply: None if order.client == "client-0" else reply)
+    folder = run_locally(control, tmp_path / "run", wrapped("ServerSideFixed", FIXED), grid)
+    assert [line["outcome"] for line in folder.lines("verdicts.jsonl")] == [
+        "failed",
+        "kept",
+        "kept",
+        "kept",
+    ] * 2
