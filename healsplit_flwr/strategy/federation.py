@@ -17,6 +17,7 @@ from healsplit_flwr.types import Samples, Task, Weights
 
 CLIENT, SERVER = "client.", "server."
 """The joined model has each half's entries under these prefixes."""
+_HARMLESS_WINDOW = 5
 
 
 class MissedQuorum(HealSplitError):
@@ -58,7 +59,7 @@ class Federation:
         return self.windows.get(client, self.settings.window or 1)
 
     def client_settings(self, server_round: int) -> ClientSettings:
-        """A client takes a whole window of steps before the first one's effect shows, so each is smaller.
+        """A whole window of steps is taken before the first one's effect shows, so wide ones take less.
 
         All get one rate. With their own, a near site would move further than far ones, and be rejected.
         """
@@ -66,7 +67,9 @@ class Federation:
             self.settings.for_clients(server_round),
             median_high(map(self.window, self.roster.names)),
         )
-        return settings.only(ClientSettings, learning_rate=settings.learning_rate / usual)
+        return settings.only(
+            ClientSettings, learning_rate=settings.learning_rate * min(1, _HARMLESS_WINDOW / usual)
+        )
 
     def layouts(self, *, joint: bool) -> list[Layout]:
         client, server = Layout.of(self.halves.client, CLIENT), Layout.of(self.halves.server, SERVER)

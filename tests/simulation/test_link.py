@@ -99,10 +99,10 @@ def test_the_default_window_just_fills_the_link(milliseconds, changes, window):
 def test_near_and_far_sites_learn_at_one_rate():
     roster = SimulatedRoster(["near", "far", "further"])
     federation = Federation(
-        Settings(learning_rate=0.1), None, None, None, roster, windows={"far": 5, "further": 32}
+        Settings(learning_rate=0.1), None, None, None, roster, windows={"far": 20, "further": 32}
     )
-    assert federation.client_settings(1).learning_rate == 0.02
-    assert [federation.window(name) for name in roster.names] == [1, 5, 32]
+    assert federation.client_settings(1).learning_rate == 0.025
+    assert [federation.window(name) for name in roster.names] == [1, 20, 32]
 
 
 def test_a_deployment_refuses_a_simulated_link_and_a_missing_gpu(monkeypatch):
