@@ -23,7 +23,7 @@ def adapted(half: nn.Module, name: str) -> nn.Module:
         )
     half = nn.Sequential(half) if isinstance(half, torch.jit.ScriptModule) else half  # It takes no hooks.
     half.register_forward_pre_hook(_copy_input)
-    vars(half)["load_state_dict"] = partial(_load_as_current, half)
+    vars(half)["load_state_dict"] = partial(load_as_current, half)
     return half
 
 
@@ -57,7 +57,7 @@ def _paired(forward: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
     return forward(torch.cat([batch, batch]))[:1]
 
 
-def _load_as_current(half: nn.Module, weights: Mapping[str, Tensor], *flags: bool, **named: bool) -> object:
+def load_as_current(half: nn.Module, weights: Mapping[str, Tensor], *flags: bool, **named: bool) -> object:
     """Weights travel without the layers' versions. Some layers would take them for an old format, or fail."""
     state = OrderedDict(weights)
     vars(state)["_metadata"] = {name: {"version": layer._version} for name, layer in half.named_modules()}

@@ -13,6 +13,7 @@ from torch import nn
 from healsplit_flwr.config.base import later
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models.adapting import load_as_current
 from healsplit_flwr.models.base import Halves
 from healsplit_flwr.models.build import build_halves
 from healsplit_flwr.models.hub.files import CONFIG, WEIGHTS, copy_folder, find_folder
@@ -69,7 +70,7 @@ def load_model(path: Path) -> tuple[Halves, Task]:
     except HealSplitError as error:
         raise HealSplitError(f"Cannot rebuild the model in {path}. {error}") from error
     try:
-        _joined(halves).eval().load_state_dict(tensors)
+        load_as_current(_joined(halves).eval(), tensors)
     except RuntimeError as error:
         raise HealSplitError(
             f"The weights in {path} do not fit the model {header.model.model}. If its code has changed "

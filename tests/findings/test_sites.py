@@ -42,6 +42,9 @@ class Sites:
             tomli_w.dumps(kept | {k.replace("_", "-"): str(v) for k, v in values.items()})
         )
 
+    def round_trips(self, grid, task):
+        return {}
+
     def online(self, grid, *, fewest):
         return {name: number for number, name in enumerate(SITES, 1)}
 
@@ -94,6 +97,7 @@ def sites(server, messy, monkeypatch):
                 sites.seen += [batch.SerializeToString(), answer.SerializeToString()]
                 return answer
 
+            noting.post = noting
             yield noting
 
     monkeypatch.setattr(stream, "open_call", overheard)

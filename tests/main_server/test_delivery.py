@@ -31,6 +31,7 @@ def send(holdings, pairs, name="a"):
         )
         return delivery.answer(batch)
 
+    ask.post = ask
     deposit(ask, samples, parcel=3, wire_bits=32)
     delivery.finish()
     delivery.close()

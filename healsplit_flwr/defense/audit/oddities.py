@@ -13,7 +13,7 @@ _NEIGHBORS = 10
 _SMALLEST_CORE = 30
 _RIDGE = 0.3
 _WITHIN = 0.9
-_FAR = 2.1
+_FAR = 2.4
 """In robust deviations. From here on a sample is reported."""
 _LEAF, _TREES = 1024, 4
 _MOST_BITS = 0.04
