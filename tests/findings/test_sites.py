@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import tomllib
-from contextlib import contextmanager
 
 import pytest
 import tomli_w
@@ -19,7 +18,7 @@ from healsplit_flwr.support.seeding import derive_seed
 from healsplit_flwr.transport import stream
 from healsplit_flwr.transport.channel import MainServerError
 from healsplit_flwr.transport.messages import FETCH, read_order
-from healsplit_flwr.transport.stream import open_call
+from healsplit_flwr.transport.stream import Call, open_call
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from tests.helpers.hosts_main_server import SITES, running_main_server
 from tests.helpers.local import LocalGrid
@@ -88,19 +87,13 @@ def sites(server, messy, monkeypatch):
     for name in SITES:
         sites.set(name, dataset="folder", data_dir=messy[0] / name)
 
-    @contextmanager
-    def overheard(*arguments, **options):
-        with open_call(*arguments, **options) as ask:
+    def noted(message):
+        sites.seen.append(message.SerializeToString())
+        return message
 
-            def noting(batch):
-                answer = ask(batch)
-                sites.seen += [batch.SerializeToString(), answer.SerializeToString()]
-                return answer
-
-            noting.post = noting
-            yield noting
-
-    monkeypatch.setattr(stream, "open_call", overheard)
+    monkeypatch.setattr(
+        stream, "Call", lambda put, answers: Call(lambda batch: put(noted(batch)), map(noted, answers))
+    )
     return sites
 
 
