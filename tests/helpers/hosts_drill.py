@@ -51,7 +51,9 @@ class Drill:
     def history(self, name):
         """What the defense remembers of a site, as of the last checkpoint."""
         history = Checkpoints(self.folder.path).latest()[0]["strategy"]["history"]
-        return {key: table[name] for key, table in history.items() if isinstance(table, dict)}
+        return {
+            key: table[name] for key, table in history.items() if isinstance(table, dict) and name in table
+        }
 
     def _mark(self, name):
         return self.hospitals.sites[name].home / "paused"
