@@ -44,7 +44,7 @@ def survey_sites(grid: Grid, nodes: Mapping[str, int], settings: Settings, task:
 
 
 def survey_links(grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task) -> dict[str, float]:
-    """A site's word decides its own window only. One on release 0.1.0 has no answer."""
+    """Each site's own word for its round trip. One on release 0.1.0 has no answer."""
 
     def read(content: RecordDict) -> float:
         value = content.metric_records[messages.METRICS][messages.ROUND_TRIP]

@@ -16,8 +16,10 @@ _FEWEST_TRIPS = 3
 
 def window_for(round_trip_ms: float, settings: FederationSettings, halves: Halves) -> int:
     """It follows from the settings and the model's size, and never from a clock on this machine."""
-    if halves.frozen or settings.window:
-        return 1 if halves.frozen else settings.window
+    if halves.frozen:
+        return 1
+    if settings.window:
+        return settings.window
     sending = sending_seconds(settings, halves)
     if (away := round_trip_ms / 1000 + 2 * sending) < _NEAR_SECONDS:
         return 1

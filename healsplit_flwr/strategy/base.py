@@ -111,10 +111,10 @@ class SplitStrategy(Strategy):
             else:
                 self.report.verdicts[name] = Verdict("failed", result)
                 log.warning("Round %d: %s loses the round: %s", server_round, name, result)
-        if len(finishers) < (quorum := self._quorum):
+        if len(finishers) < self._quorum:
             failed = [f" For example {name}: {v.reason}" for name, v in self.report.verdicts.items()]
             raise MissedQuorum(
-                f"{len(finishers)} of {len(self._sent)} clients finished, and the quorum is {quorum}."
+                f"{len(finishers)} of {len(self._sent)} clients finished, and the quorum is {self._quorum}."
                 + "".join(failed[:1])
             )
 

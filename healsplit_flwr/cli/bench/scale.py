@@ -8,7 +8,7 @@ from rich.table import Table
 from healsplit_flwr.cli.bench.playing import play_cells, ratios, repeated, spread
 from healsplit_flwr.config import Settings
 from healsplit_flwr.launch.display import console, percent
-from healsplit_flwr.reporting.sweep import Cell, SweepFolder
+from healsplit_flwr.reporting.sweep import SweepFolder
 from healsplit_flwr.simulation.benchmark.local import detection_seconds
 from healsplit_flwr.simulation.benchmark.memory import MemoryWatch
 from healsplit_flwr.simulation.benchmark.rounds import PARTS, mean_round
@@ -34,7 +34,7 @@ def many_clients(settings: Settings, repeats: int, path: Path) -> dict[str, Any]
 
 
 def memory(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
-    cells = [Cell(settings.only(Settings, seed=settings.seed + repeat)) for repeat in range(repeats)]
+    cells = list(repeated({"run": settings}, repeats).values())
     runs = [SweepFolder(path, []).cell(cell.name) for cell in cells]
     watch = MemoryWatch(runs)
     play_cells(path, cells, watch)
