@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from healsplit_flwr.defense.audit.cosines import closest
 from healsplit_flwr.support.seeds import generator
 
-_MOST_LINKED, _BLOCK = 16_000, 1024
+_MOST_LINKED = 16_000
 _NEIGHBORS, _PASSES = 20, 3
 
 
@@ -21,10 +22,7 @@ def beginnings(features: Tensor, declared: Tensor, teaching: Tensor) -> Iterator
     rows = rows[torch.randperm(len(rows), generator=generator("beginnings"))[:_MOST_LINKED]]
     if len(rows) <= _NEIGHBORS:
         return
-    points, labels = features[rows], declared[rows]
-    near = torch.cat(
-        [(block @ points.T).topk(_NEIGHBORS + 1).indices[:, 1:] for block in points.split(_BLOCK)]
-    )
+    labels, near = declared[rows], closest(features[rows], _NEIGHBORS)[1]
     found = labels
     for _ in range(_PASSES):
         votes = functional.embedding_bag(near, found) + 1e-3

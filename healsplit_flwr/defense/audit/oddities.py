@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from healsplit_flwr.aggregation.layout import median
+from healsplit_flwr.defense.audit.cosines import closest
 from healsplit_flwr.support.seeds import generator
 
 _CROWD = 6144
@@ -32,7 +33,7 @@ def outlier_scores(features: Tensor, labels: Tensor, sound: Tensor, *, seed: int
     if len(rows) < _SMALLEST_CORE:
         return torch.zeros(len(labels))
     unit = functional.normalize(features)
-    around = rows[_closest(functional.normalize(unit[rows] - unit[rows].mean(0)), _NEIGHBORS)[1]]
+    around = rows[closest(functional.normalize(unit[rows] - unit[rows].mean(0)), _NEIGHBORS)[1]]
     core = rows[(labels[around] == labels[rows, None]).float().mean(1) >= 0.5]
     if len(core) < _SMALLEST_CORE:
         return torch.zeros(len(labels))
@@ -70,17 +71,7 @@ def duplicate_scores(words: Tensor, *, seed: int) -> Tensor:
             leaves = [half for rows in leaves for half in rows[along[rows].argsort()].chunk(2)]
         for rows in leaves:
             signs = (bits[rows] * 2.0 - 1) / bits.shape[1] ** 0.5
-            nearest[rows] = nearest[rows].minimum((1 - _closest(signs, _RIVALS)[0][:, [0, -1]]) / 2)
+            nearest[rows] = nearest[rows].minimum((1 - closest(signs, _RIVALS)[0][:, [0, -1]]) / 2)
     # In a class of much the same outlines, a sample is close to many. A copy is far closer to one.
     bar = (nearest[:, 1] / 5).clamp(0.5 / bits.shape[1], _MOST_BITS)
     return 1 / (1 + (nearest[:, 0].clamp_min(0) / bar) ** 4)
-
-
-def _closest(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The cosines and rows of each unit vector's nearest others."""
-    parts = []
-    for start in range(0, len(points), _BLOCK):
-        cosines = points[start : start + _BLOCK] @ points.T
-        cosines.diagonal(start).fill_(-2)
-        parts.append(cosines.topk(min(count, len(points) - 1)))
-    return torch.cat([part.values for part in parts]), torch.cat([part.indices for part in parts])

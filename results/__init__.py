@@ -1,0 +1,1 @@
+"""What measures and writes the published results. It belongs to the checkout, and is not installed."""

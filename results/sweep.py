@@ -1,0 +1,62 @@
+"""Measuring trials in a sweep folder, which holds the work of one commit on one processor."""
+
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+from healsplit_flwr.cli.sweep import play, require_finished
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.reporting.sweep import Cell, SweepFolder
+from results.measured import Measured, figures_of
+from results.trials import Trial
+
+_CHECKOUT = Path(__file__).parents[1]
+
+
+def measure(trials: list[Trial], data: Path, out: Path, device: str) -> Measured:
+    """Play what `out` lacks of `trials`, and return all their rows."""
+    from healsplit_flwr.coordinator.plan import check_cells
+    from results.peers import PEERS
+
+    cells = {trial: Cell(trial.settings(data, device)) for trial in trials}
+    runs = list({cell.name: cell for cell in cells.values()}.values())
+    check_cells(cell.settings for cell in runs)
+    folder = SweepFolder.prepare(out, runs)
+    origin = pin_origin(RunFolder(folder.path), _CHECKOUT, processor(device))
+    require_finished(play(folder, runs), folder)
+    rows = {}
+    for trial, cell in cells.items():
+        run, name = folder.cell(cell.name), f"{trial.peer}.json"
+        if trial.peer and run.read_json(name) is None:
+            run.write_json(name, PEERS[trial.peer](run))
+        rows[trial] = figures_of((run.read_json(name) if trial.peer else run.summary()) or {}) | origin
+    return rows
+
+
+def pin_origin(folder: RunFolder, checkout: Path, machine: str) -> dict[str, str]:
+    """Note where a new sweep is measured. Refuse to go on with other code, or on another processor."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", *arguments], cwd=checkout, text=True).strip()
+
+    stored = folder.read_json("origin.json")
+    origin = stored or {"commit": git("rev-parse", "--short", "HEAD"), "processor": machine}
+    if git("diff", "--name-only", origin["commit"], "--", "healsplit_flwr"):
+        remedy = "Go back to it, or choose another --out" if stored else "Commit it first"
+        raise HealSplitError(f"healsplit_flwr differs from the commit {origin['commit']}. {remedy}.")
+    if origin["processor"] != machine:
+        raise HealSplitError(f"{folder.path} was begun on {origin['processor']}. Choose another --out.")
+    folder.write_json("origin.json", origin)
+    return origin
+
+
+def processor(device: str) -> str:
+    """A seed repeats only with the same instruction set."""
+    import torch
+
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return f"{named[1] if named else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"

@@ -1,0 +1,37 @@
+"""A trial is one row of measured.csv: a run, or another tool on the same data."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from healsplit_flwr.config import Settings, load_settings
+from healsplit_flwr.config.sources import parse_assignment
+
+_SMALL = "samples-per-round=512 findings=off"
+_DINO = "model=facebook/dinov2-small image-size=98"
+DATA = {
+    "mnist": (".", f"dataset=mnist {_SMALL}"),
+    "fashion": (".", f"dataset=fashion-mnist {_SMALL}"),
+    "clothing": ("clothing", f"dataset=folder {_DINO}"),
+    "cifar10n-6k": ("cifar10/worst-6k.csv", f"dataset=manifest {_DINO}"),
+    "cifar10n": ("cifar10/worst.csv", f"dataset=manifest {_DINO} image-size=224"),
+    "banking77": ("banking77", "dataset=text columns.label=category"),
+    "heart": ("heart.csv", "dataset=table partition=site"),
+}
+"""Each one's place in the data folder, and its settings."""
+_SHARED = "attack=none evaluation-interval=20"
+
+
+class Trial(NamedTuple):
+    data: str
+    changes: str
+    """Settings as `key=value`, with spaces between them."""
+    seed: int
+    peer: str = ""
+    """The other tool, if it is one."""
+
+    def settings(self, data_folder: Path, device: str = "cpu") -> Settings:
+        place, own = DATA[self.data]
+        layers = map(parse_assignment, f"{_SHARED} {own} {self.changes}".split())
+        return load_settings(
+            *layers, {"data-dir": str(data_folder / place), "seed": self.seed, "device": device}
+        )
