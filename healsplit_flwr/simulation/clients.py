@@ -20,7 +20,7 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.scores import Truth
 from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.strategy.federation import CLIENT, SERVER
-from healsplit_flwr.strategy.replies import cause_of
+from healsplit_flwr.strategy.replies import EXPIRED, cause_of
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.transport import messages, polling
 from healsplit_flwr.types import Task, Weights
@@ -28,11 +28,7 @@ from healsplit_flwr.types import Task, Weights
 _REGISTRATION_SECONDS = 300
 _GRADIENT_SAMPLES = 256
 _FEWEST_HELD, _HELD_A_NODE = 100, 4
-_CLIENTS_OWN_FAULTS = (
-    ErrorCode.CLIENT_APP_RAISED_EXCEPTION,
-    ErrorCode.MESSAGE_UNAVAILABLE,  # This and the next: it missed the deadline.
-    ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
-)
+_CLIENTS_OWN_FAULTS = ErrorCode.CLIENT_APP_RAISED_EXCEPTION, *EXPIRED
 
 
 class WorkerDied(HealSplitError):

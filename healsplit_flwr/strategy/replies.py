@@ -4,12 +4,16 @@ import re
 from dataclasses import dataclass
 
 from flwr.app import Error, Message
+from flwr.common.constant import ErrorCode
 
 from healsplit_flwr.aggregation.layout import find_defect
 from healsplit_flwr.errors import last_line
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Weights
+
+EXPIRED = ErrorCode.MESSAGE_UNAVAILABLE, ErrorCode.REPLY_MESSAGE_UNAVAILABLE
+"""What the SuperLink answers in a client's place, when it notices the deadline first."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Finisher:
 
 def failure(reply: Message | None, tally: pb.Tally) -> str:
     """Why a client did not finish, or an empty string."""
-    if reply is None:
+    if reply is None or (reply.has_error() and reply.error.code in EXPIRED):
         return "it did not answer before the deadline"
     if reply.has_error():
         refused = f"{tally.failure}; " if tally.samples and tally.failure else ""

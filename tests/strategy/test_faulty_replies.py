@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from flwr.app import Array
+from flwr.app import Array, Error
+from flwr.app.message.message import make_message
+from flwr.common.constant import ErrorCode
 
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.store import load_model
@@ -63,10 +65,14 @@ def test_each_fault_costs_one_client_its_round_under_every_strategy(control, tmp
     assert all(value.isfinite().all() for value in halves.client.state_dict().values())
 
 
-def test_a_silent_client_is_back_in_the_next_round(control, tmp_path):
-    grid = LocalGrid(
-        tamper=lambda order, reply: None if (order.client, order.round) == ("client-1", 1) else reply
-    )
+@pytest.mark.parametrize("code", [None, ErrorCode.MESSAGE_UNAVAILABLE, ErrorCode.REPLY_MESSAGE_UNAVAILABLE])
+def test_a_silent_client_is_back_in_the_next_round(control, tmp_path, code):
+    def silence(order, reply):
+        if (order.client, order.round) != ("client-1", 1):
+            return reply
+        return code and make_message(reply.metadata, error=Error(code, "It may have expired."))
+
+    grid = LocalGrid(tamper=silence)
     folder = run_locally(control, tmp_path, SETTINGS | {"clients": 4, "rounds": 2}, grid)
     lines = [line for line in folder.lines("verdicts.jsonl") if line["client"] == "client-1"]
     assert [line["outcome"] for line in lines] == ["failed", "kept"] and "deadline" in lines[0]["reason"]
