@@ -152,7 +152,9 @@ def test_one_run_at_a_time_a_killed_command_and_the_deadline(hospitals):
     wait_for(lambda: not coordinator.processes("flwr-serverapp"), "the run to end")
     drill.release("bern")
 
-    drill = Drill(hospitals, "runs/late", f"{flags} --set round-timeout=90 --set findings=off", pausing=["bern"])
+    drill = Drill(
+        hospitals, "runs/late", f"{flags} --set round-timeout=90 --set findings=off", pausing=["bern"]
+    )
     status, output = drill.end()
     assert status == 0, output
     lost = [(line["client"], line["reason"]) for line in drill.folder.lines(VERDICTS) if not line["samples"]]
