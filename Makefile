@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-slow setup lint proto choices
+.PHONY: run test test-slow setup lint proto choices docs results
 
 run: $(READY)
 	$(BIN)/healsplit run $(ARGS)
@@ -32,3 +32,11 @@ proto: $(READY)
 
 choices: $(READY)
 	$(BIN)/python -W ignore -m healsplit_flwr.cli.listing
+
+docs: $(READY)
+	$(BIN)/python -m tools.settings_page
+	$(BIN)/python -m results
+
+results: $(READY)
+	$(BIN)/pip install --quiet 'cleanlab==2.9.*'
+	$(BIN)/python -m results --data '$(or $(DATA),data)' $(ARGS)

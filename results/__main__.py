@@ -10,6 +10,7 @@ import typer
 from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.support.environment import QUIET_FLOWER, loopback_unproxied
 from results import measured
+from results.pages import write_pages
 from results.sweep import measure
 from results.tables import NAMES, trials_of
 
@@ -30,6 +31,7 @@ def main(
         new = measure(trials_of(names), data.expanduser(), out, "cuda" if cuda else "cpu")
         rows = measured.read() | new
         measured.write({trial: rows[trial] for trial in trials_of(NAMES) if trial in rows})
+    write_pages(measured.read())
 
 
 if __name__ == "__main__":

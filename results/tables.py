@@ -37,6 +37,9 @@ class Table:
     lead: bool = True
     """Whether to compare the first column with the best of the others."""
 
+    def row(self, label: str) -> Row:
+        return {row.label: row for row in self.rows}[label]
+
     def trials(self) -> Iterator[Trial]:
         for row in self.rows:
             for column in self.columns:
@@ -61,6 +64,12 @@ _ONCE = {"FedAvg": 1}
 _BASELINES = "fedavg trimmed-mean median sparsefed krum bulyan fltrust dnc feddmc shieldfl".split()  # noqa: SIM905
 
 TABLES = {
+    "clean": Table(
+        "For reference",
+        [Column("Even"), Column("q = 0.5", "partition=q q=0.5")],
+        [Row("FedAvg on clean data", "fashion", "strategy=fedavg")],
+        lead=False,
+    ),
     "dirty": Table(
         "Every site has",
         [OURS, REFIT, _against("fltrust", "FLTrust", seeds=1)],
@@ -90,10 +99,9 @@ TABLES = {
     ),
     "skew": Table(
         "Sites",
-        [OURS, REFIT, _against("fedavg", "FedAvg", seeds=0)],
+        [OURS, REFIT],
         [
-            Row("Even", "fashion", "", {"FedAvg": 3}),
-            Row("q = 0.5", "fashion", "partition=q q=0.5", {"*": 0, "FedAvg": 3}),
+            Row("Even", "fashion"),
             Row("q = 0.7", "fashion", _SKEW),
             Row("Dirichlet 0.1", "fashion", "partition=dirichlet alpha=0.1"),
             Row("One alone holds the shirts", "fashion", "odd-site.sole-class=Shirt"),
@@ -208,6 +216,12 @@ CONTROLS = [
     ),
     Control("GAN and student", _SCARCE, _against("healsplit-resample")),
     Control("Any substitutes", _SCARCE, _against("healsplit-drop")),
+    Control(
+        "Five batches in flight", Row("No attack", "fashion"), Column("One"), whole=Column("", "window=5")
+    ),
+    Control(
+        "8-bit wire", Row("30% noise", "fashion", _NOISY), Column("32 bits"), whole=Column("", "wire-bits=8")
+    ),
 ]
 NAMES = [*TABLES, "controls"]
 

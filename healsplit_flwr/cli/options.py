@@ -15,25 +15,25 @@ from healsplit_flwr.support.paths import user_path
 Layers = list[dict[str, Any]]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting.")]
 
-_FLAGS = {
-    "dataset": "A data set from `healsplit list`, or file.py:function.",
-    "data_dir": "The data set's folder, or its file.",
-    "model": "A model from `healsplit list`, a Hugging Face id, a folder, or file.py:function.",
-    "image_size": "The side of an image in pixels; 0 is the model's or the data set's own.",
-    "start_from": "An earlier run, whose model this one starts from.",
-    "corrections": "A table of findings with a column accept, or a folder of them.",
-    "clients": "The number of simulated clients.",
-    "rounds": "The number of rounds.",
-    "samples_per_round": "The most that a client draws in a round; 0 is all.",
-    "strategy": "A strategy from `healsplit list`, or file.py:Class.",
-    "attack": "Attacks joined by +, or none. dp is data poisoning; `healsplit list` has all.",
-    "malicious_ratio": "The fraction of clients that attack.",
-    "poison_ratio": "The fraction of an attacker's samples that it poisons.",
-    "partition": "iid, q, dirichlet or site.",
-    "q": "For the partition q: the chance that a sample goes to its class's group.",
-    "seed": "Decides every random choice.",
-    "out": "The run folder; by default a new one under runs/.",
-}
+_FLAGS = (
+    "dataset",
+    "data_dir",
+    "model",
+    "image_size",
+    "start_from",
+    "corrections",
+    "clients",
+    "rounds",
+    "samples_per_round",
+    "strategy",
+    "attack",
+    "malicious_ratio",
+    "poison_ratio",
+    "partition",
+    "q",
+    "seed",
+    "out",
+)
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,7 +43,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
     # Flags stay text, so that a bad value gets the same message as in a file.
-    added = [parameter(name, Annotated[str | None, _option(name, text)]) for name, text in _FLAGS.items()]
+    added = [parameter(name, Annotated[str | None, _option(name)]) for name in _FLAGS]
     added.append(
         parameter("config", Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings.")])
     )
@@ -69,10 +69,6 @@ def with_checked_paths(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def _option(name: str, text: str) -> Any:
-    default = Settings.model_fields[name].default
-    return typer.Option(
-        metavar="VALUE",
-        help=text,
-        show_default="dp+sp; none on your own data" if name == "attack" else str(default) or False,
-    )
+def _option(name: str) -> Any:
+    field = Settings.model_fields[name]
+    return typer.Option(metavar="VALUE", help=field.description, show_default=str(field.default) or False)

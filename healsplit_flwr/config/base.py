@@ -65,6 +65,7 @@ class Group(BaseModel):
         validate_by_name=True,
         serialize_by_alias=True,
         coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,  # They become docs/settings.md and the flags' help.
     )
 
     @field_validator("*", mode="before")

@@ -35,16 +35,22 @@ class RaySettings(Group):
     """Where simulated clients run. None of this changes a result."""
 
     address: str = ""
+    """The `host:port` of an existing Ray cluster."""
     main_server_host: str = "127.0.0.1"
+    """This machine's address, for that cluster's nodes."""
     workers: int = Field(default=0, ge=0, le=1024)
+    """Clients that train at once; 0 is one for each core."""
     gpu_fraction: float = Field(default=0.1, ge=0, le=1)
+    """The part of a GPU that each reserves; 0 keeps clients on CPUs."""
 
 
 class Link(Group):
     """The network between each simulated client and the main server."""
 
     round_trip_ms: float = Field(default=0.0, ge=0, le=2000)
+    """A simulated client's delay to the main server and back."""
     mbit_per_second: float = Field(default=0.0, ge=0)
+    """Its bandwidth each way; 0 is no limit."""
 
     @field_validator("mbit_per_second")
     @classmethod
@@ -67,23 +73,40 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     """What a strategy is told: everything but the attack."""
 
     rounds: int = Field(default=20, ge=1)
+    """Rounds to play."""
     schedule: Literal["constant", "cosine"] = later("constant")
+    """`cosine` lowers the learning rate towards 0."""
     start_from: str = later("")
+    """An earlier run, whose model this one starts from."""
     findings: Literal["share", "withhold", "off"] = later("share")
+    """`share` them with the sites, `withhold` them, or turn the audit `off`."""
     tensorboard: bool = later(False)
+    """Also log to TensorBoard; needs the extra `tensorboard`."""
     participation: float = Field(default=1.0, gt=0, le=1)
+    """The share of clients invited to a round."""
     strategy: str = "healsplit"
+    """A strategy from `healsplit list`, or `file.py:Class`."""
     strategy_options: Options = Field(default_factory=dict)
+    """Its options."""
     aggregation: Literal["joint", "per-half"] = "joint"
+    """A baseline sees one `joint` model, or each half on its own (`per-half`)."""
     evaluation: Literal["central", "federated"] = "central"
+    """On the coordinator's test data, or `federated` on the clients'."""
     evaluation_interval: int = Field(default=1, ge=1)
+    """Score every so many rounds, and the last."""
     round_timeout: float = Field(default=3600.0, gt=0, le=LONGEST_SECONDS)
+    """Seconds after which an unfinished client loses the round."""
     quorum: float = Field(default=0.5, gt=0, le=1)
+    """The share of the invited that must finish, or the round is played again."""
     min_clients: int = later(1, ge=1)
+    """The fewest that must finish; 3 refuses undefended rounds."""
     window: int = later(0, ge=0, le=WIDEST_WINDOW)
+    """Batches in flight, up to 256; 0 suits each link."""
     link: Link = later(Link())
     out: str = ""
+    """The run folder; by default a new one under `runs/`."""
     root_dir: str = ""
+    """Class folders or a manifest with the root, in place of `root-samples`."""
     defense: DefenseSettings = DefenseSettings()
     limits: Limits = Limits()
     ray: RaySettings = RaySettings()

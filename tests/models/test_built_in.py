@@ -14,8 +14,8 @@ CUTS = [(name, cut) for name, model in MODELS.items() if model.convolves for cut
 
 @pytest.mark.parametrize(("name", "cut"), CUTS)
 def test_every_cut_has_the_documented_shape(name, cut, task, manual):
-    default = r" \(default\)" if cut == MODELS[name].cuts[0] else ""
-    row = re.search(rf"\| `{name}` \| `{cut}`{default} \| (\d+) \| (\d+) \| (\d+) \|", manual)
+    before = "" if cut == MODELS[name].cuts[0] else ".+"
+    row = re.search(rf"\| `{name}` \| {before}`{cut}` (\d+)/(\d+)/(\d+)", manual)
     width, small, large = map(int, row.groups())
     variants = [(1, 28, 0, (width, small, small)), (3, 224, 3, (3, large, large))]
     if name != "resnet152":  # Slow even without weights, and built by the same code as resnet18.

@@ -1,4 +1,7 @@
-"""Bulyan (El Mhamdi, Guerraoui and Rouault 2018)."""
+"""Bulyan (El Mhamdi, Guerraoui and Rouault 2018).
+
+Flower's Bulyan strategy makes all its picks from one scoring, so its results differ.
+"""
 
 from dataclasses import dataclass
 

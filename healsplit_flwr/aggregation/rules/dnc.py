@@ -1,4 +1,9 @@
-"""Divide and Conquer (Shejwalkar and Houmansadr 2021)."""
+"""Divide and Conquer (Shejwalkar and Houmansadr 2021).
+
+The number of clients to drop is rounded up, so with any attackers assumed it drops someone even when nobody
+attacks. The defaults have not been checked against the paper. A survivor is certain only while `passes` times
+that number is below n.
+"""
 
 import math
 from dataclasses import dataclass

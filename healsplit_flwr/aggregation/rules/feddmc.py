@@ -1,4 +1,9 @@
-"""FedDMC (Mu et al. 2024)."""
+"""FedDMC (Mu et al. 2024).
+
+`components` and `min_cluster` follow the authors' code, which votes over the last ten rounds instead of
+keeping a moving trust. At a `memory` of 0.5 the latest verdict alone would decide. Among ten clients it can
+mistake a small honest group for noise.
+"""
 
 from dataclasses import dataclass, replace
 

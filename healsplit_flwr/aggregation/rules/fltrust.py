@@ -1,4 +1,7 @@
-"""FLTrust (Cao et al. 2021)."""
+"""FLTrust (Cao et al. 2021).
+
+The server's step size is 1, and if it trusts nobody the model stays put.
+"""
 
 from dataclasses import dataclass
 

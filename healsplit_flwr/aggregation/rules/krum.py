@@ -1,4 +1,7 @@
-"""Krum and Multi-Krum (Blanchard et al. 2017)."""
+"""Krum and Multi-Krum (Blanchard et al. 2017).
+
+Multi-Krum scores once and takes the plain mean, where Flower's MultiKrum weights by sample count.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""Coordinate-wise median (Yin et al. 2018)."""
+"""Coordinate-wise median (Yin et al. 2018).
+
+For even n it is the midpoint of the central two: the lower one alone would bias every round.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""SparseFed (Panda et al. 2022)."""
+"""SparseFed (Panda et al. 2022).
+
+`top_k` is the HealSplit paper's. That paper's norm of 60 never binds on `cnn`, and the SparseFed authors'
+code has 50,000 and 1.
+"""
 
 from dataclasses import dataclass
 

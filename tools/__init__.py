@@ -1,0 +1,1 @@
+"""What writes the generated pages of the manual. It is not installed."""
