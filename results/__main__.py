@@ -20,6 +20,7 @@ def main(
         Path | None, typer.Option(help="The folder of data sets. Without it, only the pages are written.")
     ] = None,
     only: Annotated[str, typer.Option(metavar="A,B", help=f"Of the tables {', '.join(NAMES)}.")] = "",
+    missing: Annotated[bool, typer.Option("--missing", help="Only what measured.csv lacks.")] = False,
     out: Annotated[Path, typer.Option(help="The sweep's folder.")] = Path("runs/results"),
     cuda: Annotated[bool, typer.Option("--cuda", help="Train on the GPU.")] = False,
 ) -> None:
@@ -27,11 +28,15 @@ def main(
     names = only.split(",") if only else NAMES
     for name in set(names) - set(NAMES):
         raise unknown_name("table", name, NAMES)
-    if data:
-        new = measure(trials_of(names), data.expanduser(), out, "cuda" if cuda else "cpu")
-        rows = measured.read() | new
-        measured.write({trial: rows[trial] for trial in trials_of(NAMES) if trial in rows})
+    done = measured.read() if missing else {}
+    if data and (trials := [trial for trial in trials_of(names) if trial not in done]):
+        measure(trials, data.expanduser(), out, "cuda" if cuda else "cpu", _keep)
     write_pages(measured.read())
+
+
+def _keep(new: measured.Measured) -> None:
+    rows = measured.read() | new
+    measured.write({trial: rows[trial] for trial in trials_of(NAMES) if trial in rows})
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import platform
 import re
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from healsplit_flwr.cli.sweep import play, require_finished
@@ -15,8 +16,10 @@ from results.trials import Trial
 _CHECKOUT = Path(__file__).parents[1]
 
 
-def measure(trials: list[Trial], data: Path, out: Path, device: str) -> Measured:
-    """Play what `out` lacks of `trials`, and return all their rows."""
+def measure(
+    trials: list[Trial], data: Path, out: Path, device: str, keep: Callable[[Measured], None]
+) -> None:
+    """Play what `out` lacks of `trials`. Whenever there are more rows, `keep` gets all of them."""
     from healsplit_flwr.coordinator.plan import check_cells
     from results.peers import PEERS
 
@@ -25,14 +28,25 @@ def measure(trials: list[Trial], data: Path, out: Path, device: str) -> Measured
     check_cells(cell.settings for cell in runs)
     folder = SweepFolder.prepare(out, runs)
     origin = pin_origin(RunFolder(folder.path), _CHECKOUT, processor(device))
-    require_finished(play(folder, runs), folder)
-    rows = {}
-    for trial, cell in cells.items():
-        run, name = folder.cell(cell.name), f"{trial.peer}.json"
-        if trial.peer and run.read_json(name) is None:
-            run.write_json(name, PEERS[trial.peer](run))
-        rows[trial] = figures_of((run.read_json(name) if trial.peer else run.summary()) or {}) | origin
-    return rows
+    waiting = {trial: folder.cell(cell.name) for trial, cell in cells.items()}
+    rows: Measured = {}
+
+    def collect() -> None:
+        known = len(rows)
+        for trial, run in list(waiting.items()):
+            if summary := run.read_json(f"{trial.peer or 'summary'}.json"):
+                rows[trial] = figures_of(summary) | origin
+                del waiting[trial]
+        if len(rows) > known:
+            keep(rows)
+
+    unfinished = play(folder, runs, collect)
+    collect()
+    for trial, run in list(waiting.items()):
+        if trial.peer and run.summary():
+            run.write_json(f"{trial.peer}.json", PEERS[trial.peer](run))
+            collect()
+    require_finished(unfinished, folder)
 
 
 def pin_origin(folder: RunFolder, checkout: Path, machine: str) -> dict[str, str]:

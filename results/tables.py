@@ -60,7 +60,8 @@ _ROOT, _SKEW = "defense.trust=root", "partition=q q=0.7"
 _SHIFTED, _NOISY = _everyone("lp", 0.4), _everyone("dp+sp", 0.3)
 _AUDITED = f"{_SHIFTED} findings=share"
 _BACKDOOR = "attack=backdoor attack-options.backdoor.share=0.3"
-_ONCE = {"FedAvg": 1}
+_ONCE = {"FedAvg": 1, REFIT.label: 1}
+"""For a baseline that is far behind."""
 _BASELINES = "fedavg trimmed-mean median sparsefed krum bulyan fltrust dnc feddmc shieldfl".split()  # noqa: SIM905
 
 TABLES = {
@@ -74,10 +75,10 @@ TABLES = {
         "Every site has",
         [OURS, REFIT, _against("fltrust", "FLTrust", seeds=1)],
         [
-            Row("40% shifted labels", "fashion", _AUDITED),
-            Row("40% shifted labels, q = 0.5", "fashion", f"{_SHIFTED} partition=q q=0.5"),
+            Row("40% shifted labels", "fashion", _AUDITED, _ONCE),
+            Row("40% shifted labels, q = 0.5", "fashion", f"{_SHIFTED} partition=q q=0.5", _ONCE),
             Row("40% random labels", "fashion", _everyone("lp-random", 0.4)),
-            Row("30% noise (`dp+sp`)", "fashion", _NOISY),
+            Row("30% noise (`dp+sp`)", "fashion", _NOISY, _ONCE),
         ],
     ),
     "hostile": Table(
