@@ -17,7 +17,8 @@ DIGITS = {
     "all dirty": {"attack": "lp", "malicious-ratio": 1, "poison-ratio": 0.2},
     "root": {"attack": "lp+wp", "defense.trust": "root"},
     "adaptive": {"attack": "adaptive"},
-    "ascent": {"attack": "wp-ascent", "strategy": "fltrust"},
+    "ascent": {"attack": "wp-ascent"},
+    "fltrust": {"attack": "lp", "strategy": "fltrust"},
     "backdoor": {"attack": "backdoor", "evaluation": "federated", "strategy": "healsplit-resample"},
     "light wire": {"mixed-precision": True, "wire-bits": 8, "window": 3, "augment": "RandomAutocontrast"},
     "fedprox": {

@@ -1,28 +1,16 @@
-"""docs/tutorial.md as typed, with a tiny model in a folder of the hub model's name."""
-
-import re
-import shutil
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from healsplit_flwr import open_run
 from tests.helpers.hosts import IsolatedHost, can_isolate
-
-BLOCKS = re.findall(
-    r"^```sh\n(.*?)^```", (Path(__file__).parents[1] / "docs/tutorial.md").read_text(), re.S | re.M
-)
+from tests.helpers.tutorial import BLOCKS, furnish
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not can_isolate(), reason="its fixed ports need a network namespace")
 def test_every_command_of_the_tutorial(tmp_path, photos, vit):
-    shutil.copytree(vit, tmp_path / "facebook/dinov2-small")
-    for photo in photos.glob("*/*/*.png"):
-        shop, label, name = photo.parts[-3:]
-        (tmp_path / "photos" / label).mkdir(parents=True, exist_ok=True)
-        shutil.copy(photo, tmp_path / "photos" / label / f"{shop}-{name}")
+    furnish(tmp_path, photos, vit)
     with closing(IsolatedHost(tmp_path)) as host:
         output = host.run("".join(BLOCKS))
     assert "bern.csv" in output and (tmp_path / "runs/photos/findings/client-0.html").exists()

@@ -7,8 +7,9 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.reporting.folder import RunFolder
 from results.measured import figures_of
 from results.peers import as_sent
-from results.sweep import pin_origin
+from results.sweep import measure, pin_origin
 from results.tables import NAMES, trials_of
+from results.trials import DATA, Trial
 from tests.helpers.local import run_locally
 from tests.helpers.pretrained import shop_settings
 
@@ -54,3 +55,21 @@ def test_another_tool_gets_the_labels_that_the_run_got(control, tmp_path, photos
     assert float(figures_of(run.summary())["f1"]) == pytest.approx(
         100 * run.summary()["findings"]["scores"]["f1"], abs=0.01
     )
+
+
+@pytest.mark.slow
+def test_a_stopped_sweep_keeps_its_rows_and_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setitem(DATA, "digits", (".", "dataset=mnist-5k clients=3 rounds=2 samples-per-round=256"))
+    monkeypatch.setattr("results.sweep.pin_origin", lambda *_: {"commit": "abc"})
+    trials, kept = [Trial("digits", "strategy=fedavg", seed) for seed in range(3)], []
+
+    def stop(rows):
+        kept.append(dict(rows))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        measure(trials, tmp_path, tmp_path / "sweep", "cpu", stop)
+    measure(trials, tmp_path, tmp_path / "sweep", "cpu", kept.append)
+    measure(trials, tmp_path, tmp_path / "unbroken", "cpu", (unbroken := {}).update)
+    assert 0 < len(kept[0]) < 3 and kept[0].items() <= kept[-1].items()
+    assert kept[-1] == unbroken and unbroken.keys() == set(trials)

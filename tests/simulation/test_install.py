@@ -8,6 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from healsplit_flwr import open_run
+from tests.helpers.tutorial import BLOCKS, furnish
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -30,13 +33,15 @@ def install(tmp_path, source):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_from_another_folder(launch, tmp_path, source):
+def test_an_installed_copy_plays_the_tutorials_first_run(launch, tmp_path, photos, vit, source):
     packages = install(tmp_path, source)
     where = launch(tmp_path / "venv/bin/python", "-c", "import server_app; print(server_app.__file__)")
     assert str(packages) in where.finish()[1]
-    flags = ["--clients=5", "--rounds=1", "--samples-per-round=128", "--out=run"]
-    code, output = launch(tmp_path / "venv/bin/healsplit", "run", *flags).finish()
-    assert code == 0 and (tmp_path / "run/report/report.html").exists(), output
+    furnish(tmp_path, photos, vit)
+    shell = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/venv/bin:{os.defpath}", "PYTHONPATH": ""}
+    code, output = launch("bash", "-ec", "".join(BLOCKS[:2]), environment=os.environ | shell).finish()
+    assert code == 0 and (tmp_path / "runs/photos/report/report.html").exists(), output
+    assert open_run(tmp_path / "runs/photos").summary["accuracy"] > 0.8
 
 
 @pytest.mark.slow

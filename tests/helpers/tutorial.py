@@ -1,0 +1,18 @@
+"""The commands of docs/tutorial.md, and a home folder in which they need no download."""
+
+import re
+import shutil
+from pathlib import Path
+
+BLOCKS = re.findall(
+    r"^```sh\n(.*?)^```", (Path(__file__).parents[2] / "docs/tutorial.md").read_text(), re.S | re.M
+)
+
+
+def furnish(home, photos, vit):
+    """`~/photos`, and a tiny model in a folder of the hub model's name."""
+    shutil.copytree(vit, home / "facebook/dinov2-small")
+    for photo in photos.glob("*/*/*.png"):
+        shop, label, name = photo.parts[-3:]
+        (home / "photos" / label).mkdir(parents=True, exist_ok=True)
+        shutil.copy(photo, home / "photos" / label / f"{shop}-{name}")
