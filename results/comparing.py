@@ -41,11 +41,11 @@ def best(rivals: list[Score]) -> Score | None:
 
 
 def lead(ours: Score, rival: Score | None) -> str:
-    """Over the seeds that both have. A tie, unless the difference is twice its standard error and matters."""
+    """The difference of the means. A tie, unless it matters and is twice its standard error, seed by seed."""
     if rival is None:
         return ""
     gaps = [one - other for one, other in zip(ours.values, rival.values, strict=False)]
     noise = 2 * stdev(gaps) / len(gaps) ** 0.5 if len(gaps) > 1 else _LEAST_LEAD_ON_ONE_SEED
-    if abs(gap := mean(gaps)) <= max(_LEAST_LEAD, noise):
+    if abs(gap := ours.mean - rival.mean) <= max(_LEAST_LEAD, noise):
         return "tie"
     return f"{gap:+.1f}" if gap > 0 else f"**{gap:.1f}**"

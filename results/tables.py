@@ -111,7 +111,7 @@ TABLES = {
     ),
     "pretrained": Table(
         "Data",
-        [OURS, FEDAVG],
+        [OURS, REFIT, FEDAVG],
         [
             Row("CIFAR-10N, 6,000 images", "cifar10n-6k"),
             Row("Clothing", "clothing"),
@@ -125,6 +125,7 @@ TABLES = {
         "Heart disease",
         [
             Column("HealSplit", seeds=5),
+            _against("fedavg-refit", seeds=5),
             _against("fedavg", "FedAvg", seeds=5),
             Column("Pooled scikit-learn", seeds=5, peer="scikit-learn"),
         ],
@@ -160,7 +161,10 @@ TABLES = {
             _against("fedavg", "FedAvg", seeds=1),
             Column("Its success", "strategy=fedavg", "backdoor", seeds=1),
         ],
-        [Row("MNIST", "mnist", _BACKDOOR, {"*": 1}), Row("Clothing", "clothing", "attack=backdoor")],
+        [
+            Row("MNIST, 30% of their samples", "mnist", _BACKDOOR, {"*": 1}),
+            Row("Clothing, all of them", "clothing", "attack=backdoor"),
+        ],
         lead=False,
     ),
     "other-attacks": Table(
@@ -185,7 +189,7 @@ TABLES = {
         ],
         lead=False,
     ),
-    "whole-cifar": Table("Data", [OURS, FEDAVG], [Row("CIFAR-10N, whole", "cifar10n", "", {"*": 1})]),
+    "whole-cifar": Table("Data", [OURS, REFIT, FEDAVG], [Row("CIFAR-10N, whole", "cifar10n", "", {"*": 1})]),
     "fine-tuning": Table(
         "`timm/resnet18.a1_in1k`",
         [Column("Last stage fine-tuned", "cut=block3"), Column("Frozen")],
@@ -207,12 +211,12 @@ class Control:
 _SCARCE = Row("Two sites `dp+sp`, q = 0.7", "fashion", f"{_SKEW} attack=dp+sp")
 _PAPER = Column("The paper's variant", "defense.variant=paper", seeds=1)
 CONTROLS = [
-    Control("Relabeling", Row("40% shifted labels", "fashion", _AUDITED), _PAPER),
-    Control("Corruption screen", Row("30% noise", "fashion", _NOISY), _PAPER),
+    Control("Relabeling and refit", Row("40% shifted labels", "fashion", _AUDITED), _PAPER),
+    Control("Screen and refit", Row("30% noise", "fashion", _NOISY), _PAPER),
     Control("Refit", Row("No attack", "fashion"), FEDAVG, whole=REFIT),
     Control(
         "Witness teleports",
-        Row("Two sites `lp`, q = 0.7", "fashion", f"{_SKEW} attack=lp"),
+        Row("The paper's variant, `lp`, q = 0.7", "fashion", f"{_SKEW} attack=lp defense.variant=paper"),
         Column("Uniform teleports", "defense.tas=uniform"),
     ),
     Control("GAN and student", _SCARCE, _against("healsplit-resample")),

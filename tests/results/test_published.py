@@ -60,8 +60,8 @@ def test_the_file_is_written_back_as_it_was(tmp_path):
         ([80.2, 85.2, 90.2], [80, 85, 90], "tie"),
         ([80, 81, 82], [80, 80, 80], "tie"),  # Twice the standard error is 2 / sqrt(3) = 1.15.
         ([80.2, 81.2, 82.2], [80, 80, 80], "+1.2"),
-        ([81.5, 90, 90], [80], "tie"),
-        ([83, 70, 70], [80], "+3.0"),
+        ([83, 81, 80.5], [80], "tie"),
+        ([83, 70, 72], [80], "**-5.0**"),
     ],
 )
 def test_a_lead_must_stand_clear_of_the_seeds(ours, theirs, expected):
