@@ -24,7 +24,7 @@ from healsplit_flwr.transport.messages import Order, Role
 
 _PENALTIES = (0.1, 0.3, 3, 30)
 _FILTERS = ("prune_by_noise_rate", "prune_by_class", "both", "confident_learning", "predicted_neq_given")
-_HEART_CATEGORIES = ["cp", "restecg", "slope", "thal"]
+_HEART_CATEGORIES = ["chest_pain", "rest_ecg", "st_slope", "thal"]
 
 
 def cleanlab(run: RunFolder) -> Line:
