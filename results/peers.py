@@ -22,7 +22,7 @@ from healsplit_flwr.reporting.folder import Line, RunFolder
 from healsplit_flwr.transport.channel import Endpoint
 from healsplit_flwr.transport.messages import Order, Role
 
-_PENALTIES = (0.1, 0.3, 3, 30)
+_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3)
 _FILTERS = ("prune_by_noise_rate", "prune_by_class", "both", "confident_learning", "predicted_neq_given")
 _HEART_CATEGORIES = ["chest_pain", "rest_ecg", "st_slope", "thal"]
 
@@ -35,7 +35,7 @@ def cleanlab(run: RunFolder) -> Line:
     if wrong.sum() != (run.summary() or {})["findings"]["scores"]["wrong"]:
         raise HealSplitError(f"cleanlab would not get the labels that {run.path} was given.")
     chances = [
-        cross_val_predict(LogisticRegression(C=c, max_iter=200), features, labels, method="predict_proba")
+        cross_val_predict(LogisticRegression(C=c, max_iter=500), features, labels, method="predict_proba")
         for c in _PENALTIES
     ]
     found = (find_label_issues(labels, p, filter_by=name, n_jobs=1) for p, name in product(chances, _FILTERS))
