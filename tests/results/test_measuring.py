@@ -58,18 +58,18 @@ def test_another_tool_gets_the_labels_that_the_run_got(control, tmp_path, photos
 
 
 @pytest.mark.slow
-def test_a_stopped_sweep_keeps_its_rows_and_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setitem(DATA, "digits", (".", "dataset=mnist-5k clients=3 rounds=2 samples-per-round=256"))
+def test_a_stopped_sweep_keeps_its_rows_and_goes_on(tmp_path, photos, monkeypatch):
+    monkeypatch.setitem(DATA, "shops", (".", "dataset=folder partition=site clients=5 rounds=2 findings=off"))
     monkeypatch.setattr("results.sweep.pin_origin", lambda *_: {"commit": "abc"})
-    trials, kept = [Trial("digits", "strategy=fedavg", seed) for seed in range(3)], []
+    trials, kept = [Trial("shops", "strategy=fedavg", seed) for seed in range(3)], []
 
     def stop(rows):
         kept.append(dict(rows))
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        measure(trials, tmp_path, tmp_path / "sweep", "cpu", stop)
-    measure(trials, tmp_path, tmp_path / "sweep", "cpu", kept.append)
-    measure(trials, tmp_path, tmp_path / "unbroken", "cpu", (unbroken := {}).update)
+        measure(trials, photos, tmp_path / "sweep", "cpu", stop)
+    measure(trials, photos, tmp_path / "sweep", "cpu", kept.append)
+    measure(trials, photos, tmp_path / "unbroken", "cpu", (unbroken := {}).update)
     assert 0 < len(kept[0]) < 3 and kept[0].items() <= kept[-1].items()
     assert kept[-1] == unbroken and unbroken.keys() == set(trials)
