@@ -192,7 +192,7 @@ TABLES = {
     "whole-cifar": Table("Data", [OURS, REFIT, FEDAVG], [Row("CIFAR-10N, whole", "cifar10n", "", {"*": 1})]),
     "fine-tuning": Table(
         "`timm/resnet18.a1_in1k`",
-        [Column("Last stage fine-tuned", "cut=block3"), Column("Frozen")],
+        [Column("Last stage fine-tuned", "cut=block3", seeds=1), Column("Frozen")],
         [Row("Clothing", "clothing", "findings=off model=timm/resnet18.a1_in1k")],
     ),
 }
