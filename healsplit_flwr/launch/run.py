@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from healsplit_flwr.coordinator.plan import Plan
 
 _LOG_LINES = 8
+_LINGERING = 45
+"""Seconds for a deployment's last ServerApp to end. Without its SuperLink, Flower takes up to 30."""
 
 
 def launch(
@@ -69,11 +71,12 @@ def _reopen(
         raise HealSplitError(
             f"Resume {path} {'with' if folder.deployed else 'without'} --deployment, as it was started."
         )
+    wait = _LINGERING if coordinator else 5
     if rounds or folder.summary():
-        with folder.locked(wait=5):
+        with folder.locked(wait):
             folder.extend(rounds)
     if folder.summary() is None:
-        with folder.locked(wait=5):
+        with folder.locked(wait):
             state, warnings = Checkpoints(folder.path).latest()
             folder.error_file.unlink(missing_ok=True)
         display.warn(warnings)
