@@ -15,7 +15,7 @@ from healsplit_flwr.reporting.folder import RunFolder
 def test_a_resume_waits_for_the_last_server_app_to_let_go(tmp_path, monkeypatch):
     servers = [Address.parse("127.0.0.1", port) for port in (9092, 9500)]
     write_bundles(tmp_path / "hosts", *servers, ["basel", "bern", "chur"])
-    settings = load_settings({"attack": "none", "dataset": "digits", "out": str(tmp_path / "run")})
+    settings = load_settings({"attack": "none", "out": str(tmp_path / "run")})
     folder = RunFolder.create(settings, deployed=True)
     lingering = FileLock(folder.path / ".lock", thread_local=False)
     lingering.acquire()
