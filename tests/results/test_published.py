@@ -18,8 +18,8 @@ def texts(svg):
     return re.findall(r">([^<>]+)</text>", svg)
 
 
-def test_the_file_holds_trials_of_the_sweep_with_their_origin():
-    assert ROWS and ROWS.keys() <= set(trials_of(NAMES))
+def test_the_file_holds_every_trial_of_the_sweep_with_its_origin():
+    assert ROWS.keys() == set(trials_of(NAMES))
     assert all(re.fullmatch(r"[0-9a-f]{7,}", row["commit"]) and row["processor"] for row in ROWS.values())
 
 
@@ -32,11 +32,9 @@ def test_the_picture_shows_what_was_measured():
     assert len(texts(draw(ROWS))) > 15 and texts(draw(ROWS)) == texts(PICTURE.read_text())
 
 
-def test_each_table_is_published_or_named_as_not_run_and_no_other_is_typed_in():
+def test_each_table_is_published_and_no_other_is_typed_in():
     readme, results = (page.read_text() for page in PAGES)
-    whole = {name for name in NAMES if ROWS.keys() >= set(trials_of([name]))}
-    assert {*re.findall(r"<!--([\w-]+)-->", results)} == {*whole, "origin"}
-    assert all(f"`{name}`" in results.partition("## Not run")[2] for name in {*NAMES} - whole)
+    assert {*re.findall(r"<!--([\w-]+)-->", results)} == {*NAMES, "origin"}
     for text in (results, readme.partition("## Documentation")[0]):
         assert "|---" not in re.sub(r"<!--[\w-]+-->.*?<!--/-->", "", text, flags=re.S)
 
