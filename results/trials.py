@@ -13,7 +13,7 @@ DATA = {
     "fashion": (".", f"dataset=fashion-mnist {_SMALL}"),
     "clothing": ("clothing", f"dataset=folder {_DINO}"),
     "cifar10n-6k": ("cifar10/worst-6k.csv", f"dataset=manifest {_DINO}"),
-    "cifar10n": ("cifar10/worst.csv", f"dataset=manifest {_DINO} image-size=140"),
+    "cifar10n": ("cifar10/worst.csv", f"dataset=manifest {_DINO} image-size=224"),
     "banking77": ("banking77", "dataset=text columns.label=category"),
     "heart": ("heart.csv", "dataset=table partition=site"),
 }
