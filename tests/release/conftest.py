@@ -1,26 +1,52 @@
 import json
+import os
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.release.harness import PLACEHOLDER, cell_digest, draw_images, replace_in_files
+from tests.release.harness import (
+    PLACEHOLDER,
+    cell_digest,
+    draw_data,
+    replace_in_files,
+    sharing_main_server,
+    without_reports,
+)
 
-RELEASES = sorted((Path(__file__).parent / "fixtures").iterdir())
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture(scope="session")
-def images(tmp_path_factory):
-    draw_images(folder := tmp_path_factory.mktemp("images"))
+def data(tmp_path_factory):
+    draw_data(folder := tmp_path_factory.mktemp("data"))
     return folder
 
 
-@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
-def home(request, images, tmp_path, monkeypatch):
-    """The working folder: a copy of a release's fixtures, as if the release had made them there."""
-    home = shutil.copytree(request.param, tmp_path / "home").resolve()
-    shutil.copytree(images, home, dirs_exist_ok=True)
+@pytest.fixture(autouse=True)
+def one_main_server(control):
+    """A test that needs a main server of its own closes this."""
+    with ExitStack() as sharing:
+        sharing.enter_context(sharing_main_server(control))
+        yield sharing
+
+
+@pytest.fixture
+def no_reports():
+    with without_reports():
+        yield
+
+
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.iterdir()))
+def home(request, data, tmp_path, monkeypatch):
+    """The working folder: a copy of a release's fixtures, as if the release had made them there.
+
+    A test runs on every release, unless it names some by parametrizing `home`.
+    """
+    home = shutil.copytree(FIXTURES / request.param, tmp_path / "home").resolve()
     replace_in_files(home, PLACEHOLDER, str(home))
+    shutil.copytree(data, home, dirs_exist_ok=True, copy_function=os.link)  # Tests must not change these.
     # A cell's name is a digest of its settings, paths included.
     for name, cell in json.loads((home / "expected.json").read_text())["cells"].items():
         moved = f"{name.rpartition('_')[0]}_{cell_digest(cell['chosen'])}"

@@ -3,6 +3,7 @@
 import secrets
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -10,10 +11,16 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from healsplit_flwr.config.hosts import CoordinatorFile, MainServerFile, SiteFile, read_sites
-from healsplit_flwr.reporting.folder import VERDICTS, RunFolder
-from tests.helpers.hosts import Host, free_ports
-from tests.release.harness import PORTS, SITES, succeed
+from healsplit_flwr import open_run
+from tests.release.harness import (
+    PORTS,
+    SITES,
+    Host,
+    free_ports,
+    host_file_as_read,
+    read_lines,
+    succeed,
+)
 
 
 def certified_anew(path, key, authority_key):
@@ -66,14 +73,15 @@ def test_the_fixtures_hold_no_secret(home):
 
 
 def test_each_hosts_file_is_read_and_the_authority_certifies_another_site(bundles):
-    address = f"127.0.0.1:{PORTS['main-server']}"
-    coordinator = CoordinatorFile.read(bundles / "coordinator/coordinator.toml")
-    assert coordinator.main_server == address and list(read_sites(coordinator).values()) == SITES
-    assert MainServerFile.read(bundles / "main-server/main-server.toml").listen == address
     succeed("deploy add-site davos")
+    files = [bundles / "coordinator/coordinator.toml", bundles / "main-server/main-server.toml"]
+    address = f"127.0.0.1:{PORTS['main-server']}"
+    coordinator, main_server = map(host_file_as_read, files)
+    assert coordinator["main-server"] == main_server["listen"] == address
+    assert sorted(path.stem for path in Path(coordinator["sites-dir"]).glob("*.pub")) == SITES
     for name in (*SITES, "davos"):
-        site = SiteFile.read(bundles / "sites" / name / "site.toml")
-        assert (site.name, site.main_server) == (name, address)
+        site = host_file_as_read(bundles / "sites" / name / "site.toml")
+        assert (site["name"], site["main-server"]) == (name, address)
 
 
 @pytest.mark.slow
@@ -93,7 +101,8 @@ def test_the_releases_bundles_train(home, bundles):
             "healsplit run --deployment bundles/coordinator/coordinator.toml --out run --rounds 1 "
             "--set evaluation=federated --set round-timeout=300"
         )
-    folder = RunFolder.open(home / "run")
-    verdicts = [(line["client"], line["outcome"], line["samples"]) for line in folder.lines(VERDICTS)]
+    verdicts = [
+        (line["client"], line["outcome"], line["samples"]) for line in read_lines("run/verdicts.jsonl")
+    ]
     assert verdicts == [(name, "kept", 1200) for name in SITES]
-    assert folder.summary()["accuracy"] > 0.5
+    assert open_run("run").summary["accuracy"] > 0.5

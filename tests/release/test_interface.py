@@ -7,17 +7,14 @@ from pathlib import Path
 import pytest
 import torch
 
+from healsplit_flwr import open_run
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense import Defense, Healing
 from healsplit_flwr.models.store import load_model
-from healsplit_flwr.reporting.folder import RunFolder
 from healsplit_flwr.types import Record, Task, Verdict
-from main_server.app import main as main_server
-from tests.helpers.local import run_locally
-from tests.release.harness import CLASSES, interface, succeed
+from tests.release.harness import CLASSES, interface, main_server_command, read_lines, succeed
 
-SHORT = {"dataset": "folder", "data-dir": "images", "image-size": 28, "channels": 1, "clients": 5}
-SHORT |= {"rounds": 1, "model": "programs/models_1.py:halves", "strategy": "fedavg", "attack": "none"}
+FIRST_RELEASE = pytest.mark.parametrize("home", ["0.1.0"], indirect=True)
 
 EVERY_HOOK = """
 from dataclasses import dataclass
@@ -75,16 +72,17 @@ class EveryHook(Attack):
 """
 
 
-def test_no_command_flag_choice_setting_rpc_field_or_name_is_lost(expected):
-    today = interface()
-    lost = {part: sorted(set(lines) - set(today[part])) for part, lines in expected["interface"].items()}
+def test_no_command_flag_choice_setting_field_or_name_is_lost(expected):
+    today, released = interface(), expected["interface"]
+    released.pop("protocol", None)  # It is no promise any more, since all hosts run the same release.
+    lost = {part: sorted(set(lines) - set(today[part])) for part, lines in released.items()}
     assert lost == {part: [] for part in lost}
 
 
 def test_the_main_servers_command_keeps_its_arguments(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["healsplit-main-server", "main-server.toml", "--help"])
     with pytest.raises(SystemExit):
-        main_server()
+        main_server_command()
     assert "--check HOST:PORT" in capsys.readouterr().out
 
 
@@ -107,6 +105,7 @@ def test_the_defense_answers_in_the_stable_types():
     assert dropped.verdicts["e"].outcome == "excluded" and not dropped.records
 
 
+@FIRST_RELEASE
 def test_load_model_returns_the_halves_and_the_task(home):
     halves, task = load_model(home / "cnn/model.safetensors")
     assert task == Task(tuple(CLASSES), 1, 28, task.mean, task.std)
@@ -114,11 +113,15 @@ def test_load_model_returns_the_halves_and_the_task(home):
     assert (smashed.shape, halves.server(smashed).shape) == ((2, 3, 14, 14), (2, 3))
 
 
-def test_an_attack_gets_every_hook_with_all_that_it_may_know(home, control):
+@FIRST_RELEASE
+def test_an_attack_gets_every_hook_with_all_that_it_may_know(home):
     Path("hooks.py").write_text(EVERY_HOOK)
-    attack = {"attack": "hooks.py:EveryHook", "attack-options.EveryHook.log": str(home / "hooks")}
-    folder = run_locally(control, home / "run", SHORT | attack)
-    assert [line["outcome"] for line in folder.lines("verdicts.jsonl")] == ["kept"] * 5
+    succeed(
+        "run --dataset folder --data-dir images --clients 5 --rounds 1 --strategy fedavg --out run "
+        "--model programs/models_1.py:halves --set image-size=28 --set channels=1 "
+        f"--attack hooks.py:EveryHook --set attack-options.EveryHook.log={home / 'hooks'}"
+    )
+    assert [line["outcome"] for line in read_lines("run/verdicts.jsonl")] == ["kept"] * 5
     assert set(Path("hooks").read_text().split()) == {
         "check",
         "draw",
@@ -129,6 +132,7 @@ def test_an_attack_gets_every_hook_with_all_that_it_may_know(home, control):
     }
 
 
+@FIRST_RELEASE
 def test_the_example_model_attack_and_strategy_train_together(home):
     succeed(
         "run --dataset folder --data-dir images --clients 5 --rounds 2 --out run "
@@ -136,10 +140,9 @@ def test_the_example_model_attack_and_strategy_train_together(home):
         "--strategy programs/clipped_mean.py:ClippedMean --set strategy-options.factor=1.5 "
         "--attack programs/invert.py:Invert --set attack-options.Invert.strength=0.8"
     )
-    folder = RunFolder.open(home / "run")
-    poisoned = [line for line in folder.lines("verdicts.jsonl") if line["attacker"]]
+    poisoned = [line for line in read_lines("run/verdicts.jsonl") if line["attacker"]]
     assert len(poisoned) == 2 and all(line["poisoned"] == line["samples"] > 0 for line in poisoned)
-    assert folder.summary()["accuracy"] > 0.8
+    assert open_run("run").summary["accuracy"] > 0.8
 
 
 def test_the_example_on_plain_tensors(home, capsys):
@@ -148,6 +151,7 @@ def test_the_example_on_plain_tensors(home, capsys):
     assert outcomes == ["kept"] * 4 + ["healed"]
 
 
+@FIRST_RELEASE
 def test_the_script_for_exported_models_labels_as_the_release_did(expected, monkeypatch, capsys):
     succeed("export finished --out model.pt2")
     image = "unseen/dots/000.png"
