@@ -1,5 +1,5 @@
 """The ClientApp."""
 
-from healsplit_flwr.apps.client import app
+from healsplit_flwr.runtime.client_app import app
 
 __all__ = ["app"]

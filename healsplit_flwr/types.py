@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, Protocol
+from typing import Literal, Protocol
 
 import torch
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 from torch import Tensor
 
 Weights = dict[str, Tensor]
@@ -38,12 +38,12 @@ class Task:
     mean: tuple[float, ...]
     """Per channel, for pixels scaled to [0, 1]; `std` likewise."""
     std: tuple[float, ...]
-    interpolation: Annotated[str, Field(exclude_if=lambda value: value == "bilinear")] = "bilinear"
-    kind: Annotated[str, Field(exclude_if=lambda value: value == "image")] = "image"
+    interpolation: str = "bilinear"
+    kind: str = "image"
     """The fields above describe images, and are empty for other kinds of input."""
-    layout: Annotated[str, Field(exclude_if=lambda value: not value)] = ""
+    layout: str = ""
     """What such a kind needs to know instead, as JSON."""
-    backbone: Annotated[Backbone | None, Field(exclude_if=lambda value: value is None)] = None
+    backbone: Backbone | None = None
 
     def to_json(self) -> str:
         return TypeAdapter(Task).dump_json(self).decode()
@@ -70,7 +70,7 @@ class Keyed(Samples, Protocol):
 
 
 @dataclass(frozen=True)
-class Holding:
+class Deposit:
     """All samples that a client has deposited."""
 
     record: "Record"

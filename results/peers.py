@@ -13,12 +13,13 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
 
-from healsplit_flwr.client.setup import Client
-from healsplit_flwr.client.share import load_share
 from healsplit_flwr.config import AttackSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.coordinator.plan import Plan, plan_simulation
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting.folder import Line, RunFolder
+from healsplit_flwr.runs.folder import Line, RunFolder
+from healsplit_flwr.site.client import Client
+from healsplit_flwr.site.deposits import all_samples
+from healsplit_flwr.site.local_data import load_local_data
 from healsplit_flwr.transport.channel import Endpoint
 from healsplit_flwr.transport.messages import Order, Role
 
@@ -44,22 +45,22 @@ def cleanlab(run: RunFolder) -> Line:
 
 def as_sent(plan: Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The features and labels that the clients of a frozen half deposit, and which labels are wrong."""
-    assert plan.cast and plan.dataset and plan.halves.frozen
+    assert plan.population and plan.dataset
     features, labels = [], []
-    for name in plan.cast.shards:
-        samples, _ = _client(plan, name).frozen_samples(drawn=False)
+    for name in plan.population.shards:
+        samples = all_samples(_client(plan, name))
         smashed, declared = samples.batch(torch.arange(len(samples)))
         features.append(smashed.numpy())
         labels.append(declared.numpy())
-    dataset, rows = plan.dataset, np.concatenate(list(plan.cast.holdings.values()))
+    dataset, rows = plan.dataset, np.concatenate(list(plan.population.holdings.values()))
     true = (dataset.labels if dataset.true_labels is None else dataset.true_labels)[rows]
     return normalize(np.concatenate(features)), np.concatenate(labels), np.concatenate(labels) != true
 
 
 def _client(plan: Plan, name: str) -> Client:
-    assert plan.cast and plan.halves.frozen
-    shared, role = plan.settings.for_clients(), Role(main_server="", shard=plan.cast.shards[name])
-    if name in plan.cast.attackers:
+    assert plan.population
+    shared, role = plan.settings.for_clients(), Role(main_server="", shard=plan.population.shards[name])
+    if name in plan.population.attackers:
         role.attack = plan.settings.only(AttackSettings)
     order = Order(
         round=1,
@@ -69,9 +70,10 @@ def _client(plan: Plan, name: str) -> Client:
         proximal_mu=0,
         settings=shared,
         task=plan.task,
-        frozen=plan.halves.frozen.digest,
+        mode=plan.mode.name,
+        frozen=plan.mode.digest,
     )
-    share, model = load_share(plan.task, role, shared), shared.only(ModelSettings)
+    share, model = load_local_data(plan.task, role, shared), shared.only(ModelSettings)
     return Client(order, role, Endpoint(""), share, model, shared.only(TrainingSettings), {}, None)
 
 

@@ -5,7 +5,7 @@ import io
 import matplotlib
 from matplotlib.figure import Figure
 
-from healsplit_flwr.reporting.report.page import BLUE, GRAY, ORANGE
+from healsplit_flwr.report.page import BLUE, GRAY, ORANGE
 from results.comparing import Score, scores
 from results.measured import Measured
 from results.tables import TABLES

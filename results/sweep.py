@@ -8,8 +8,8 @@ from pathlib import Path
 
 from healsplit_flwr.cli.sweep import play, require_finished
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting.folder import RunFolder
-from healsplit_flwr.reporting.sweep import Cell, SweepFolder
+from healsplit_flwr.runs.folder import RunFolder
+from healsplit_flwr.runs.sweep import Cell, SweepFolder
 from results.measured import Measured, figures_of
 from results.trials import Trial
 
@@ -20,7 +20,7 @@ def measure(
     trials: list[Trial], data: Path, out: Path, device: str, keep: Callable[[Measured], None]
 ) -> None:
     """Play what `out` lacks of `trials`. Whenever there are more rows, `keep` gets all of them."""
-    from healsplit_flwr.coordinator.plan import check_cells
+    from healsplit_flwr.preflight.plans import check_cells
     from results.peers import PEERS
 
     cells = {trial: Cell(trial.settings(data, device)) for trial in trials}

@@ -1,5 +1,5 @@
 """The ServerApp."""
 
-from healsplit_flwr.apps.server import app
+from healsplit_flwr.runtime.server_app import app
 
 __all__ = ["app"]

@@ -5,8 +5,9 @@ import torch
 from hypothesis import settings
 
 from healsplit_flwr.config import Limits
-from healsplit_flwr.simulation.child import local_main_server
+from healsplit_flwr.simulation.main_server import local_main_server
 from healsplit_flwr.support.environment import QUIET
+from tests.helpers.launching import launch  # noqa: F401
 from tests.helpers.pretrained import draw_shops, tiny_vit
 
 os.environ |= QUIET | {"HF_HUB_OFFLINE": "1"}

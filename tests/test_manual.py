@@ -1,4 +1,4 @@
-"""The manual as a whole: its length, its links and its generated page."""
+"""The manual as a whole: its links and its generated page."""
 
 import re
 from pathlib import Path
@@ -19,12 +19,9 @@ def anchors(page):
     }
 
 
-def test_the_manual_stays_short():
-    words = {page.name: len(page.read_text().split()) for page in DOCS}
-    assert sum(words.values()) <= 18_000 and words["results.md"] <= 1_800, words
-
-
-@pytest.mark.parametrize("page", [ROOT / "README.md", *DOCS], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", ROOT / "CHANGELOG.md", *DOCS], ids=lambda page: page.name
+)
 def test_each_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

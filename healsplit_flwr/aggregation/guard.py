@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from healsplit_flwr.aggregation.layout import Layout, median, weighted_mean
+from healsplit_flwr.aggregation.weights import WeightLayout, median, weighted_mean
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.support.compute import in_parallel
 from healsplit_flwr.types import Readable, Weights
@@ -28,7 +28,7 @@ class Contribution:
 
 
 def guarded_average(
-    start: Weights, contributions: Mapping[str, Contribution], layout: Layout, *, reject_factor: float
+    start: Weights, contributions: Mapping[str, Contribution], layout: WeightLayout, *, reject_factor: float
 ) -> tuple[Weights, dict[str, str]]:
     """Return the new weights, and the reason for each client that was rejected.
 
@@ -43,7 +43,7 @@ def guarded_average(
         mean = weighted_mean(layout.parameters, [p.weights for p in parts], [p.share for p in parts])
         return start | mean | layout.median_buffers([parts[row].weights for row in real]), {}
 
-    center, distances, lags = _survey(start, parts, real, layout)
+    center, distances, lags = _distances(start, parts, real, layout)
     typical = max(float(median(distances[real])), 1e-12)
     rejected, kept, shares = {}, [], []
     for name, part, distance, lag in zip(names, parts, distances.tolist(), lags.tolist(), strict=True):
@@ -60,8 +60,8 @@ def guarded_average(
     return start | mean | buffers, rejected
 
 
-def _survey(
-    start: Weights, parts: list[Contribution], real: list[int], layout: Layout
+def _distances(
+    start: Weights, parts: list[Contribution], real: list[int], layout: WeightLayout
 ) -> tuple[Weights, Tensor, Tensor]:
     """Return the median, and each client's distance from it and from its own `work` of the way there.
 

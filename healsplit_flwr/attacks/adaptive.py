@@ -9,7 +9,7 @@ from healsplit_flwr.attacks.base import Attack, AttackContext
 from healsplit_flwr.attacks.optimized import ascend
 from healsplit_flwr.attacks.samples import spread
 from healsplit_flwr.attacks.surrogate import clean_record, surrogate
-from healsplit_flwr.defense.detection.survey import RoundGraph
+from healsplit_flwr.defense.graph.scoring import RoundGraph
 from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.types import Record
 

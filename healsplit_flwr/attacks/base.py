@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from healsplit_flwr.config import ClientSettings, DefenseSettings
-from healsplit_flwr.inputs import kind_of
+from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.models import Halves
 from healsplit_flwr.types import Samples, Task, Weights
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from healsplit_flwr.aggregation.layout import median
+from healsplit_flwr.aggregation.weights import median
 from healsplit_flwr.attacks.base import Attack, AttackContext, Overview
 
 _ASCENT_STEPS = 5

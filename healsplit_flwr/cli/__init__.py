@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -13,6 +12,7 @@ from healsplit_flwr.cli import audit, bench, deploy, listing, report, run, sweep
 from healsplit_flwr.cli.options import with_checked_paths
 from healsplit_flwr.errors import HealSplitError, shortened
 from healsplit_flwr.support.environment import QUIET_FLOWER, loopback_unproxied
+from healsplit_flwr.support.release import RELEASE
 
 app = typer.Typer(
     help="Poison-resistant split federated learning on Flower.",
@@ -38,7 +38,7 @@ app.add_typer(deploy.app, name="deploy")
 
 def _show_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"healsplit {metadata.version('healsplit-flwr')}")
+        typer.echo(f"healsplit {RELEASE}")
         raise typer.Exit
 
 

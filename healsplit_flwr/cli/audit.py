@@ -7,8 +7,8 @@ import typer
 
 from healsplit_flwr.cli.options import Assignments
 from healsplit_flwr.config.sources import parse_assignment
-from healsplit_flwr.launch.audit import ENCODER, IMAGE_SIZE, audit_data
-from healsplit_flwr.launch.display import show_findings
+from healsplit_flwr.report.terminal import show_findings
+from healsplit_flwr.runtime.audit import ENCODER, IMAGE_SIZE, audit_data
 
 
 def audit(

@@ -7,9 +7,9 @@ import typer
 
 from healsplit_flwr.cli.options import with_checked_paths
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
-from healsplit_flwr.launch import display
 from healsplit_flwr.provision import bundles
 from healsplit_flwr.provision.addresses import Address
+from healsplit_flwr.report import terminal
 
 app = typer.Typer(help="Prepare a deployment across hosts.", no_args_is_help=True)
 
@@ -47,7 +47,7 @@ def init(
         Address.parse(main_server, bundles.MAIN_SERVER_PORT),
     )
     bundles.write_bundles(out, *addresses, sites, control_port=control_port, days=days, rehearsal=rehearsal)
-    say = display.console().print
+    say = terminal.console().print
     say(f"Copy {out / 'coordinator'} to {addresses[0].host}.")
     say(f"Copy {out / 'main-server'} to {addresses[1].host}.")
     say(f"Copy each folder in {out / 'sites'} to its site.")
@@ -61,7 +61,7 @@ def add_site(
 ) -> None:
     """Write the bundle of one more site."""
     folder = bundles.add_site(out, site)
-    say = display.console().print
+    say = terminal.console().print
     say(f"Copy {folder} to the site.")
     say(f"Copy {folder / site}.pub into the coordinator's folder sites, and run its register.sh.")
 
@@ -74,7 +74,7 @@ def register(file: Coordinator) -> None:
 
     coordinator = CoordinatorFile.read(file)
     for name, state in register_sites(coordinator, read_sites(coordinator, allow_none=True)):
-        display.console().print(f"{name}: {state}")
+        terminal.console().print(f"{name}: {state}")
 
 
 @app.command()

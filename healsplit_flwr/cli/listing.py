@@ -3,7 +3,7 @@
 import tomli_w
 
 from healsplit_flwr.config.choices import FILE, choices
-from healsplit_flwr.launch.display import console
+from healsplit_flwr.report.terminal import console
 
 _TITLES = {"strategy": "Strategies", "attack": "Attacks", "model": "Models", "data set": "Data sets"}
 
@@ -19,7 +19,7 @@ def list_choices() -> None:
 
 def registered() -> dict[str, dict[str, str]]:
     from healsplit_flwr.attacks.registry import ATTACKS
-    from healsplit_flwr.data import DATASETS
+    from healsplit_flwr.data.registry import DATASETS
     from healsplit_flwr.models import MODELS
     from healsplit_flwr.strategy.registry import STRATEGIES
 

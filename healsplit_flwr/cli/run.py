@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from healsplit_flwr.cli.options import Layers, with_settings
-from healsplit_flwr.launch import display
-from healsplit_flwr.launch.run import launch, new_settings
+from healsplit_flwr.report import terminal
+from healsplit_flwr.runtime.launch import launch, new_settings
 
 
 @with_settings
@@ -25,14 +25,14 @@ def run(
         folder = launch(layers, resume=resume, deployment=deployment)
     except KeyboardInterrupt:
         raise typer.Exit(130) from None
-    display.show_summary(folder)
+    terminal.show_summary(folder)
 
 
 @with_settings
 def check(layers: Layers) -> None:
-    """Show the data, its partition and the model for a run's settings, and rehearse a step."""
+    """Show the data, its partition and the model for a run's settings, and try a step."""
     settings = new_settings(*layers)
-    from healsplit_flwr.cli.check import show_check
+    from healsplit_flwr.preflight.check import show_check
 
-    if not show_check(settings, display.console()):
+    if not show_check(settings, terminal.console()):
         raise typer.Exit(1)

@@ -11,11 +11,11 @@ from healsplit_flwr.cli.report import report
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.sources import parse_assignment
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.launch import display
-from healsplit_flwr.launch.run import new_settings
-from healsplit_flwr.reporting.folder import RunFolder
-from healsplit_flwr.reporting.sweep import Cell, SweepFolder, read_grid, select
-from healsplit_flwr.simulation.flower import flwr_run
+from healsplit_flwr.report import terminal
+from healsplit_flwr.runs.folder import RunFolder
+from healsplit_flwr.runs.sweep import Cell, SweepFolder, read_grid, select
+from healsplit_flwr.runtime.flower import flwr_run
+from healsplit_flwr.runtime.launch import new_settings
 
 
 def sweep(
@@ -30,7 +30,7 @@ def sweep(
     assignments: Assignments = None,
 ) -> None:
     """Run every cell of a grid in one Flower run. The same command continues a stopped sweep."""
-    from healsplit_flwr.coordinator.plan import check_cells
+    from healsplit_flwr.preflight.plans import check_cells
 
     cells = read_grid(
         grid, profile, [parse_assignment(text) for text in assignments or ()], load=new_settings
@@ -40,7 +40,7 @@ def sweep(
     path = out or Path("runs", "-".join(filter(None, [grid.stem, profile])))
     folder = SweepFolder.prepare(path, chosen, grid=cells)
     unfinished = play(folder, chosen)
-    display.console().print(f"{len(chosen) - len(unfinished)} of {len(chosen)} cells are finished.")
+    terminal.console().print(f"{len(chosen) - len(unfinished)} of {len(chosen)} cells are finished.")
     if len(unfinished) < len(chosen):
         report(folder.path)
     require_finished(unfinished, folder)
@@ -53,7 +53,7 @@ def play(
     pending = [run for run in (folder.cell(cell.name) for cell in cells) if run.summary() is None]
     if not pending:
         return []
-    with display.progress(len(pending), "cells") as show:
+    with terminal.progress(len(pending), "cells") as show:
 
         def tick() -> None:
             failed = sum(run.error_file.exists() for run in pending)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.launch.display import warn
-from healsplit_flwr.reporting.folder import MODEL, best_file
+from healsplit_flwr.report.terminal import warn
+from healsplit_flwr.runs.folder import MODEL, best_file
 from healsplit_flwr.support.spreadsheet import to_cell
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def predict(
     best: Best = False,
 ) -> None:
     """Label images, texts or rows. Prints each one's place, class and confidence, separated by tabs."""
-    from healsplit_flwr.launch.predicting import predictions
+    from healsplit_flwr.models.predicting import predictions
 
     halves, task = _load(run, best)
     problems = []

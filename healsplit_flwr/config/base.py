@@ -5,7 +5,7 @@ import tomllib
 from datetime import date, time
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
 
 G = TypeVar("G", bound="Group")
 DEEPEST = 16
@@ -47,11 +47,6 @@ def _require_storable(value: Any, depth: int = 0) -> None:
 
 
 Options = Annotated[dict[str, Any], BeforeValidator(_inline_table)]
-
-
-def later(default: Any, **bounds: Any) -> Any:
-    """A setting that release 0.1.0 lacks. Its sites refuse unknown keys, so the default is never written."""
-    return Field(default=default, exclude_if=lambda value: value == default, **bounds)
 
 
 class Group(BaseModel):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from healsplit_flwr.config.base import Group, Options, later, whole_number
+from healsplit_flwr.config.base import Group, Options, whole_number
 
 
 def _name_list(value: Any) -> Any:
@@ -50,10 +50,10 @@ class DataSettings(Group):
     """The data set's folder or file."""
     classes: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
     """The federation's classes, separated by commas."""
-    columns: Columns = later(Columns())
+    columns: Columns = Columns()
     image_size: int = Field(default=0, ge=0, le=1024)
     """The side in pixels, 28 to 1,024; 0 is the model's or the data set's own."""
-    interpolation: Literal["", "bilinear", "bicubic"] = later("")
+    interpolation: Literal["", "bilinear", "bicubic"] = ""
     """`bilinear` or `bicubic`; by default the model's own."""
     channels: Annotated[Literal[0, 1, 3], BeforeValidator(whole_number)] = 0
     """1 or 3; 0 is the data set's own."""
@@ -63,9 +63,9 @@ class DataSettings(Group):
     """Held out of the rest, to choose settings on."""
     skip_unreadable: bool = False
     """Leave out unreadable samples instead of refusing to start."""
-    nested_classes: bool = later(False)
+    nested_classes: bool = False
     """The top folders are classes, though they look like sites."""
-    corrections: str = later("")
+    corrections: str = ""
     """A table of findings with a column `accept`, or a folder of them."""
     clients: int = Field(default=10, ge=1, le=10_000)
     """Simulated clients, up to 10,000."""
@@ -89,7 +89,7 @@ class ModelSettings(Group):
     """The last stage on the client."""
     bottleneck: int = Field(default=3, ge=0, le=1024)
     """Channels at the cut; 0 is no bottleneck."""
-    unfreeze: bool = later(False)
+    unfreeze: bool = False
     """Train a pretrained client half too."""
 
 
@@ -104,13 +104,13 @@ class TrainingSettings(Group):
     """`adam`, or `sgd` with momentum 0.9. It starts afresh each round."""
     learning_rate: float = Field(default=2e-3, gt=0)
     """For both halves."""
-    pretrained_rate: float = later(0.05, gt=0)
+    pretrained_rate: float = Field(default=0.05, gt=0)
     """Pretrained layers learn at this part of it."""
-    weight_decay: float = later(0.0, ge=0)
+    weight_decay: float = Field(default=0.0, ge=0)
     """Decoupled under `adam`."""
-    augment: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = later(())
+    augment: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
     """Transforms of `torchvision.transforms.v2`, separated by commas."""
-    augment_options: Options = later({})
+    augment_options: Options = Field(default_factory=dict)
     """Arguments for each."""
     device: Literal["cpu", "auto", "cuda"] = "cpu"
     """`cpu`, `cuda`, or `auto` for CUDA wherever there is a GPU."""

@@ -8,7 +8,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
 from pydantic import AfterValidator, Field, model_validator
 
-from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options, later
+from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options
 from healsplit_flwr.config.groups import Columns
 from healsplit_flwr.config.server import Limits
 from healsplit_flwr.config.sources import parse, read_toml
@@ -101,10 +101,10 @@ class SiteFile(HostFile):
     main_server: HostPort
     dataset: str = ""
     data_dir: Path | None = None
-    columns: Columns = later(Columns())
-    model_dir: Path | None = later(None)
+    columns: Columns = Columns()
+    model_dir: Path | None = None
     """Where this site keeps a pretrained model, if not under the run's name for it."""
-    corrections: Path | None = later(None)
+    corrections: Path | None = None
     partition_id: int = Field(default=0, ge=0)
     num_partitions: int = Field(default=1, ge=1)
     attack: str = "none"

@@ -1,4 +1,4 @@
-"""Settings of the defense and of the main server's door."""
+"""Settings of the defense and of the main server's limits."""
 
 from typing import Annotated, Literal, Self
 

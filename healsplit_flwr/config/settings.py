@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options, later
+from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.config.server import DefenseSettings, Limits
 from healsplit_flwr.support.plugins import is_reference
@@ -74,13 +74,13 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
 
     rounds: int = Field(default=20, ge=1)
     """Rounds to play."""
-    schedule: Literal["constant", "cosine"] = later("constant")
+    schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` lowers the learning rate towards 0."""
-    start_from: str = later("")
+    start_from: str = ""
     """An earlier run, whose model this one starts from."""
-    findings: Literal["share", "withhold", "off"] = later("share")
+    findings: Literal["share", "withhold", "off"] = "share"
     """`share` them with the sites, `withhold` them, or turn the audit `off`."""
-    tensorboard: bool = later(False)
+    tensorboard: bool = False
     """Also log to TensorBoard; needs the extra `tensorboard`."""
     participation: float = Field(default=1.0, gt=0, le=1)
     """The share of clients invited to a round."""
@@ -98,11 +98,11 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     """Seconds after which an unfinished client loses the round."""
     quorum: float = Field(default=0.5, gt=0, le=1)
     """The share of the invited that must finish, or the round is played again."""
-    min_clients: int = later(1, ge=1)
+    min_clients: int = Field(default=1, ge=1)
     """The fewest that must finish; 3 refuses undefended rounds."""
-    window: int = later(0, ge=0, le=WIDEST_WINDOW)
+    window: int = Field(default=0, ge=0, le=WIDEST_WINDOW)
     """Batches in flight, up to 256; 0 suits each link."""
-    link: Link = later(Link())
+    link: Link = Link()
     out: str = ""
     """The run folder; by default a new one under `runs/`."""
     root_dir: str = ""

@@ -93,9 +93,8 @@ def load_settings(*layers: Mapping[str, Any]) -> Settings:
 
 
 def every_value(group: Group) -> dict[str, Any]:
-    """By dotted key, with the defaults that a dump leaves out."""
-    tables = {name: every_value(value) if isinstance(value, Group) else value for name, value in group}
-    return dict(flatten({name.replace("_", "-"): value for name, value in tables.items()}))
+    """By dotted key."""
+    return dict(flatten(group.model_dump()))
 
 
 def _absolute_model(name: str) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from healsplit_flwr.auditing.files import write_findings
+from healsplit_flwr.auditing.site_findings import SiteFindings
 from healsplit_flwr.coordinator.plan import Plan
-from healsplit_flwr.findings.files import write_sheets
-from healsplit_flwr.findings.sheet import Sheet
-from healsplit_flwr.reporting.findings import label_scores, site_counts
-from healsplit_flwr.reporting.folder import Line, RunFolder
+from healsplit_flwr.runs.findings import label_scores, site_counts
+from healsplit_flwr.runs.folder import Line, RunFolder
 from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.findings import from_message
@@ -47,9 +47,9 @@ def audit_run(
             deliver(strategy.ask(messages.FETCH, weights, grid, among=sites))
         )
         missing |= {name: cause for name, cause in failed.items() if name in sites}
-        if plan.cast:
+        if plan.population:
             sheets = [_sheet(plan, name, reply) for name, reply in replies.items()]
-            summary["files"] = write_sheets(sheets, folder.path)
+            summary["files"] = write_findings(sheets, folder.path)
             if plan.knows_poison or (plan.dataset and plan.dataset.true_labels is not None):
                 summary["scores"] = label_scores(sheet.tally() for sheet in sheets)
     for name, cause in missing.items():
@@ -57,9 +57,9 @@ def audit_run(
     return summary | {"missing": missing}
 
 
-def _sheet(plan: Plan, name: str, reply: Message) -> Sheet:
-    assert plan.cast and plan.dataset
+def _sheet(plan: Plan, name: str, reply: Message) -> SiteFindings:
+    assert plan.population and plan.dataset
     message = reply.content.config_records[messages.FINDINGS]["message"]
     assert isinstance(message, bytes)
     findings, labels = from_message(pb.Findings.FromString(message))
-    return Sheet(name, plan.dataset.subset(plan.cast.holdings[name]), labels.numpy(), findings)
+    return SiteFindings(name, plan.dataset.subset(plan.population.holdings[name]), labels.numpy(), findings)

@@ -12,11 +12,11 @@ from flwr.serverapp import Grid
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_secret, read_sites
 from healsplit_flwr.coordinator.plan import plan_deployment
+from healsplit_flwr.coordinator.queries import describe_sites, time_links
 from healsplit_flwr.coordinator.runner import Runner
-from healsplit_flwr.coordinator.survey import survey_links, survey_sites
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting.folder import RunFolder
-from healsplit_flwr.reporting.scores import Truth
+from healsplit_flwr.runs.folder import RunFolder
+from healsplit_flwr.runs.scores import Truth
 from healsplit_flwr.strategy.federation import Roster
 from healsplit_flwr.support.locks import holding
 from healsplit_flwr.transport.channel import Endpoint, Tls
@@ -35,10 +35,10 @@ def run_deployment(grid: Grid, folder: RunFolder, coordinator: CoordinatorFile) 
     ):
         sites = Deployment(coordinator, settings)
 
-        def survey(fitted: Settings, task: Task) -> list[Any]:
-            return survey_sites(grid, sites.online(grid, fewest=len(sites.names)), fitted, task)
+        def describe(fitted: Settings, task: Task) -> list[Any]:
+            return describe_sites(grid, sites.online(grid, fewest=len(sites.names)), fitted, task)
 
-        Runner(plan_deployment(settings, sites.names, survey=survey), folder, grid, control, sites).run()
+        Runner(plan_deployment(settings, sites.names, describe=describe), folder, grid, control, sites).run()
 
 
 def only_run(coordinator: CoordinatorFile) -> AbstractContextManager[None]:
@@ -77,7 +77,7 @@ class Deployment:
         return nodes
 
     def round_trips(self, grid: Grid, task: Task) -> dict[str, float]:
-        return survey_links(grid, self.online(grid, fewest=1), self._settings, task)
+        return time_links(grid, self.online(grid, fewest=1), self._settings, task)
 
     def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]:
         return send_and_receive(grid, orders, timeout=self._settings.round_timeout)

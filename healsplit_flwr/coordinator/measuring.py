@@ -12,9 +12,10 @@ from healsplit_flwr.attacks.samples import Backdoor
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.data.partitions import held_out_share
 from healsplit_flwr.models import Halves
-from healsplit_flwr.reporting.folder import Line
-from healsplit_flwr.reporting.scores import breakdown, classification, confusion_of, ratio
+from healsplit_flwr.runs.folder import Line
+from healsplit_flwr.runs.scores import breakdown, classification, confusion_of, ratio
 from healsplit_flwr.split.evaluation import answers
+from healsplit_flwr.split.modes import mode_of
 from healsplit_flwr.support.compute import find_device, place
 
 
@@ -27,26 +28,24 @@ class Measured:
 def measure(plan: Plan, halves: Halves) -> Measured:
     dataset, classes, device = plan.dataset, len(plan.task.classes), find_device(plan.settings.device)
     assert dataset
-    model = place(copy.deepcopy(nn.Sequential(halves.client, halves.server)), device)
-    head = place(copy.deepcopy(halves.server), device) if halves.frozen else model
+    mode = mode_of(halves)
+    trained = place(copy.deepcopy(nn.Sequential(mode.front, halves.server)), device)
     given = np.zeros_like(dataset.labels)
     for rows in (dataset.test, dataset.validation):
-        samples = dataset.subset(rows)
-        given[rows] = answers(
-            head, halves.frozen.encode(samples, device) if halves.frozen else samples
-        ).numpy()
+        given[rows] = answers(trained, mode.inputs(dataset.subset(rows), device)).numpy()
     test, validation = (
         confusion_of(dataset.labels[rows], given[rows], classes)
         for rows in (dataset.test, dataset.validation)
     )
     sites = {}
-    for name, shard in plan.cast.shards.items() if plan.cast else ():
+    for name, shard in plan.population.shards.items() if plan.population else ():
         rows = held_out_share(dataset, dataset.test, shard, plan.settings)
         sites[name] = int((given[rows] == dataset.labels[rows]).sum()), len(rows)
     measured = _measured(plan, test, validation, sites)
-    for attack in plan.cast.attacks if plan.cast else ():
+    for attack in plan.population.attacks if plan.population else ():
         if isinstance(attack, Backdoor):
             others = dataset.subset(dataset.test[dataset.labels[dataset.test] != attack.target])
+            model = place(copy.deepcopy(nn.Sequential(halves.client, halves.server)), device)
             stamped = answers(model, others, transform=partial(attack.stamp, task=plan.task))
             measured.metrics["attack_success_rate"] = ratio(
                 int((stamped == attack.target).sum()), len(others)

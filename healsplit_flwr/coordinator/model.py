@@ -6,31 +6,36 @@ from pathlib import Path
 from typing import Any
 
 from healsplit_flwr.config import ModelSettings, Settings
-from healsplit_flwr.coordinator.survey import survey_shards
-from healsplit_flwr.data import describe_task
+from healsplit_flwr.coordinator.queries import describe_shards
 from healsplit_flwr.data.augmentation import build_transform
+from healsplit_flwr.data.kinds import KINDS, kind_of
 from healsplit_flwr.data.registry import find_source
+from healsplit_flwr.data.tasks import describe_task
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.inputs import KINDS, kind_of
 from healsplit_flwr.models import Halves, build_halves
 from healsplit_flwr.models.hub.files import Preprocessing, find_folder, is_pretrained
 from healsplit_flwr.models.hub.halves import with_backbone
 from healsplit_flwr.models.store import read_model, with_stored_backbone
 from healsplit_flwr.models.warm_start import model_file, warm_start
-from healsplit_flwr.reporting.folder import MODEL
+from healsplit_flwr.runs.folder import MODEL
+from healsplit_flwr.split.modes import Mode, mode_of
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Task
 
-Survey = Callable[[Settings, Task], list[Any]]
+Describe = Callable[[Settings, Task], list[Any]]
 
 
 @dataclass(frozen=True)
-class Start:
+class InitialModel:
     settings: Settings
     task: Task
     halves: Halves
     source: ModelSettings
     """The model, as this host finds it."""
+
+    @property
+    def mode(self) -> Mode:
+        return mode_of(self.halves)
 
 
 def fitted_to_model(settings: Settings) -> Settings:
@@ -45,15 +50,15 @@ def fitted_to_model(settings: Settings) -> Settings:
     return settings.only(Settings, image_size=size, channels=channels, interpolation=interpolation)
 
 
-def needs_survey(settings: Settings) -> bool:
-    return KINDS[find_source(settings.dataset).kind].surveyed
+def needs_layout(settings: Settings) -> bool:
+    return KINDS[find_source(settings.dataset).kind].has_layout
 
 
-def prepare_model(settings: Settings, survey: Survey = survey_shards) -> Start:
-    """`settings` are fitted to the model. `survey` gives the clients' summaries, if the kind needs them."""
+def prepare_model(settings: Settings, describe: Describe = describe_shards) -> InitialModel:
+    """`settings` are fitted to the model. `describe` gives the clients' summaries, if the kind needs them."""
     origin, task = _origin(settings), describe_task(settings.for_clients())
-    if needs_survey(settings):
-        task = _with_layout(task, settings, origin, survey)
+    if needs_layout(settings):
+        task = _with_layout(task, settings, origin, describe)
     if not task.size and settings.model == Settings().model:
         settings = settings.only(Settings, model="mlp")
     source = _source(settings)
@@ -67,19 +72,19 @@ def prepare_model(settings: Settings, survey: Survey = survey_shards) -> Start:
     halves = build_halves(source, task, derive_seed(settings.seed, "initial weights"))
     if origin:
         warm_start(halves, source, task, origin)
-    if build_transform(settings, task) and halves.frozen:
+    if build_transform(settings, task) and mode_of(halves).held:
         raise HealSplitError(
             "A frozen half sends each sample once, so it cannot augment. Set unfreeze, or drop augment."
         )
-    return Start(settings, task, halves, source)
+    return InitialModel(settings, task, halves, source)
 
 
-def _with_layout(task: Task, settings: Settings, origin: Path | None, survey: Survey) -> Task:
+def _with_layout(task: Task, settings: Settings, origin: Path | None, describe: Describe) -> Task:
     """A run keeps the layout that its model, or the one that it starts from, was built for."""
     stored = Path(settings.out) / MODEL if settings.out and (Path(settings.out) / MODEL).exists() else origin
     earlier = read_model(stored)[0].task if stored else task
     layout = earlier.layout if earlier.kind == task.kind else ""
-    task = replace(task, layout=layout or kind_of(task).agree(survey(settings, task)))
+    task = replace(task, layout=layout or kind_of(task).agree(describe(settings, task)))
     shape = kind_of(task).example(1).shape[1:]
     # A tensor that is shaped like an image suits the models for images.
     return (

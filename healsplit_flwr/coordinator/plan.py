@@ -1,8 +1,7 @@
-"""Everything that can be checked before a process starts."""
+"""From a run's settings to its model, data, clients and strategy. Whatever does not fit is refused."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +13,18 @@ from healsplit_flwr.config import ModelSettings, Settings
 from healsplit_flwr.config.attack_names import spelled_out
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.config.settings import Link, is_own_data
-from healsplit_flwr.coordinator.model import Survey, fitted_to_model, needs_survey, prepare_model
-from healsplit_flwr.coordinator.survey import survey_shards
-from healsplit_flwr.data import Dataset, Subset, describe_task, load_dataset, partition
-from healsplit_flwr.data.inspection import untrained_classes
+from healsplit_flwr.coordinator.model import Describe, fitted_to_model, prepare_model
+from healsplit_flwr.coordinator.queries import describe_shards
+from healsplit_flwr.data.dataset import Dataset, Subset
+from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.data.partitions import partition, untrained_classes
 from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.data.root import load_root
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves
 from healsplit_flwr.models.build import check_model_name
-from healsplit_flwr.reporting.board import check_board
+from healsplit_flwr.runs.tensorboard import check_tensorboard
+from healsplit_flwr.split.modes import Mode, mode_of
 from healsplit_flwr.strategy import Federation, SplitStrategy
 from healsplit_flwr.strategy.registry import choose_strategy
 from healsplit_flwr.strategy.root import check_root
@@ -33,7 +34,7 @@ from healsplit_flwr.types import Samples, Task
 
 
 @dataclass(frozen=True)
-class Cast:
+class Population:
     """The simulated clients and who among them attacks. No strategy but `oracle` gets to see it."""
 
     shards: dict[str, int]
@@ -56,32 +57,43 @@ class Plan:
     dataset: Dataset | None
     """None when a deployment's coordinator holds no data."""
     root: Samples | None
-    cast: Cast | None
+    population: Population | None
     warnings: list[str]
     source: ModelSettings
     """The model, as this host finds it."""
 
     @property
+    def mode(self) -> Mode:
+        return mode_of(self.halves)
+
+    @property
     def knows_poison(self) -> bool:
         """A benchmark is taken to be clean, and so is a user's data once the user has it attacked."""
-        return self.cast is not None and (not is_own_data(self.settings.dataset) or bool(self.cast.attacks))
+        return self.population is not None and (
+            not is_own_data(self.settings.dataset) or bool(self.population.attacks)
+        )
 
     @property
     def headline(self) -> str:
-        settings, cast = self.settings, self.cast
+        settings, population = self.settings, self.population
         start = f"{settings.strategy} on {settings.dataset} with {settings.model}"
-        if cast and cast.attackers:
-            count, attack = f"{len(cast.attackers)} of {len(cast.shards)}", spelled_out(settings.attack)
+        if population and population.attackers:
+            count, attack = (
+                f"{len(population.attackers)} of {len(population.shards)}",
+                spelled_out(settings.attack),
+            )
             return f"{start}: {count} clients attack with {attack}."
         return (
-            f"{start}: {len(cast.shards)} clients, no attack." if cast else f"{start}: real sites, no attack."
+            f"{start}: {len(population.shards)} clients, no attack."
+            if population
+            else f"{start}: real sites, no attack."
         )
 
     def encode(self, *, progress: bool = False) -> None:
         """Fill a simulation's cache of features, so that no worker needs to load the frozen half."""
-        if self.halves.frozen and self.cast and self.dataset:
+        if self.population and self.dataset:
             everything = self.dataset.subset(np.arange(len(self.dataset.labels)))
-            self.halves.frozen.encode(everything, find_device(self.settings.device), progress=progress)
+            self.mode.inputs(everything, find_device(self.settings.device), progress=progress)
 
 
 def check_names(settings: Settings) -> None:
@@ -91,25 +103,7 @@ def check_names(settings: Settings) -> None:
     find_attacks(settings)
     choose_strategy(settings, clients=settings.clients, attackers=lambda _: ())
     check_model_name(settings)
-    check_board(settings)
-
-
-def check_cells(cells: Iterable[Settings]) -> None:
-    """Check a sweep's names, attacks and data, and fetch and decode each data set once."""
-    loaded: dict[tuple[str, str, int, int], Dataset] = {}
-    for settings in cells:
-        check_names(settings)
-        settings = fitted_to_model(settings)
-        if (
-            key := (settings.dataset, settings.data_dir, settings.image_size, settings.channels)
-        ) not in loaded:
-            loaded[key] = load_dataset(settings.for_clients(), progress=True)
-        build_attacks(settings, prepare_model(settings).task if needs_survey(settings) else loaded[key].task)
-    for (one, first), (other, second) in combinations(loaded.items(), 2):
-        if {one[0], other[0]} == {"mnist", "fashion-mnist"} and np.array_equal(first.labels, second.labels):
-            raise HealSplitError(
-                "mnist and fashion-mnist would read the same files. Use MNIST/raw and FashionMNIST/raw."
-            )
+    check_tensorboard(settings)
 
 
 def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
@@ -118,14 +112,14 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     start = prepare_model(settings)
     settings, shared = start.settings, start.settings.for_clients()
     task, halves, attacks = start.task, start.halves, build_attacks(settings, start.task)
-    if halves.frozen:
+    if not start.mode.trains_client:
         check_frozen(settings)
     dataset = load_dataset(shared, progress).for_task(task)
     dealt = partition(dataset, shared)
     largest, names = max(map(len, dealt.clients)), dealt.names
     sent = min(largest, settings.samples_per_round or largest) * settings.local_epochs
     settings.limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
-    settings.limits.require_round_fits(max(sent, largest) if halves.frozen else sent, halves.sample_bytes)
+    settings.limits.require_round_fits(max(sent, largest) if start.mode.held else sent, halves.sample_bytes)
     shards = {name: shard for shard, name in enumerate(names) if len(dealt.clients[shard])}
     warnings = [*dataset.notes, *untrained_classes(dataset, dealt.clients), *_too_few(settings, len(shards))]
     if empty := [name for name in names if name not in shards]:
@@ -142,25 +136,16 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     drawn = torch.randperm(len(shards), generator=generator(settings.seed, "attackers"))[:count]
     attackers = tuple(sorted(list(shards)[row] for row in drawn.tolist()))
     held = np.concatenate([np.empty(0), *(dealt.clients[shards[name]] for name in attackers)])
-    cast = Cast(
+    population = Population(
         shards, attackers, attacks, dataset.subset(held), {n: dealt.clients[s] for n, s in shards.items()}
     )
-    new_strategy = choose_strategy(settings, clients=len(shards), attackers=cast.active)
+    new_strategy = choose_strategy(settings, clients=len(shards), attackers=population.active)
     root = _root(settings, task, dataset.subset(dealt.root), warnings)
-    return Plan(settings, task, halves, new_strategy, dataset, root, cast, warnings, start.source)
+    return Plan(settings, task, halves, new_strategy, dataset, root, population, warnings, start.source)
 
 
-def check_deployment(settings: Settings, sites: Sequence[str], *, progress: bool = False) -> Plan | None:
-    """Before any site is asked. There is no plan yet if the model's input depends on their answers."""
-    if not needs_survey(settings):
-        return plan_deployment(settings, sites, progress=progress)
-    _choose_deployed(settings, sites)
-    describe_task(settings.for_clients())
-    return None
-
-
-def _choose_deployed(settings: Settings, sites: Sequence[str]) -> Callable[[Federation], SplitStrategy]:
-    check_board(settings)
+def choose_deployed(settings: Settings, sites: Sequence[str]) -> Callable[[Federation], SplitStrategy]:
+    check_tensorboard(settings)
     check_model_name(settings)
     find_device(settings.device)
     if settings.attack != "none":
@@ -173,10 +158,10 @@ def _choose_deployed(settings: Settings, sites: Sequence[str]) -> Callable[[Fede
 
 
 def plan_deployment(
-    settings: Settings, sites: Sequence[str], *, progress: bool = False, survey: Survey = survey_shards
+    settings: Settings, sites: Sequence[str], *, progress: bool = False, describe: Describe = describe_shards
 ) -> Plan:
-    new_strategy = _choose_deployed(settings, sites)
-    start = prepare_model(fitted_to_model(settings), survey)
+    new_strategy = choose_deployed(settings, sites)
+    start = prepare_model(fitted_to_model(settings), describe)
     settings, shared = start.settings, start.settings.for_clients()
     task, dataset, root = start.task, None, None
     if settings.evaluation == "central" or shared.root_samples:

@@ -5,9 +5,9 @@ from typing import Any
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.models import Halves
 from healsplit_flwr.models.store import save_backbone, save_model
-from healsplit_flwr.reporting.board import Board
-from healsplit_flwr.reporting.folder import BEST, METRICS, MODEL, SCORES, RunFolder
-from healsplit_flwr.reporting.scores import best_round
+from healsplit_flwr.runs.folder import BEST, METRICS, MODEL, SCORES, RunFolder
+from healsplit_flwr.runs.scores import best_round
+from healsplit_flwr.runs.tensorboard import TensorBoardLog
 
 
 class Publisher:
@@ -16,15 +16,15 @@ class Publisher:
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder = plan, folder
         self._metrics = folder.lines(METRICS)
-        self._board = Board(folder.path, self._metrics) if plan.settings.tensorboard else None
+        self._tensorboard = TensorBoardLog(folder.path, self._metrics) if plan.settings.tensorboard else None
         save_backbone(folder.path, plan.halves, plan.source, plan.task)
 
     def publish(self, state: dict[str, Any], halves: Halves) -> None:
         plan, folder = self._plan, self._folder
         if not self._metrics or self._metrics[-1]["round"] < state["round"]:
             self._metrics += state["logs"][METRICS]
-            if self._board:
-                self._board.add(self._metrics[-1])
+            if self._tensorboard:
+                self._tensorboard.add(self._metrics[-1])
         save_model(folder.path / MODEL, halves, plan.settings, plan.task)
         if (best := best_round(self._metrics)) and best["round"] == state["round"]:
             save_model(folder.path / BEST, halves, plan.settings, plan.task)
@@ -32,5 +32,5 @@ class Publisher:
             folder.write_json(SCORES, {"round": state["round"], **state["scores"]})
 
     def close(self) -> None:
-        if self._board:
-            self._board.close()
+        if self._tensorboard:
+            self._tensorboard.close()

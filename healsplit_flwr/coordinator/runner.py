@@ -11,16 +11,16 @@ from typing import Any, Protocol
 from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
 
-from healsplit_flwr.aggregation.layout import find_defect
+from healsplit_flwr.aggregation.weights import find_defect
 from healsplit_flwr.config import FederationSettings
 from healsplit_flwr.coordinator.measuring import Measured, measure, pool_counts
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.coordinator.publishing import Publisher
 from healsplit_flwr.coordinator.windows import window_for
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting import scores
-from healsplit_flwr.reporting.checkpoints import Checkpoints
-from healsplit_flwr.reporting.folder import BEST, METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
+from healsplit_flwr.runs import scores
+from healsplit_flwr.runs.checkpoints import Checkpoints
+from healsplit_flwr.runs.folder import BEST, METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.strategy import Federation
 from healsplit_flwr.strategy.federation import MissedQuorum, Roster
 from healsplit_flwr.strategy.healsplit import HealSplit
@@ -61,7 +61,6 @@ class Runner:
             plan.settings.only(FederationSettings), plan.task, plan.halves, control, clients.roster, plan.root
         )
         self._checkpoints = Checkpoints(folder.path)
-        self._frozen = plan.halves.frozen.digest if plan.halves.frozen else ""
         self._state = self._recover()
 
     def run(self) -> Line:
@@ -75,12 +74,12 @@ class Runner:
                 self._play_on(publisher)
             findings = self._audit()
         finally:
-            with suppress(MainServerError):  # One that is gone keeps nothing, and an older one no samples.
+            with suppress(MainServerError):  # One that is gone keeps nothing.
                 self._federation.control.end_run()
         self._folder.write_json(SNAPSHOT, {"classes": self._plan.task.classes, **self._state["snapshot"]})
         logs = self._folder.lines(METRICS), self._folder.lines(VERDICTS)
-        summary = scores.summarize(*logs, inspects_samples=self._strategy.mends)
-        if not (self._folder.path / BEST).exists():  # An older release played the best round.
+        summary = scores.summarize(*logs, inspects_samples=self._strategy.repairs)
+        if not (self._folder.path / BEST).exists():  # A best round is named only if its model is there.
             summary.pop("best", None)
         if self._federation.windows:
             summary["windows"] = self._federation.windows
@@ -92,9 +91,9 @@ class Runner:
     def _windows(self) -> dict[str, int]:
         """Chosen once, so that a resumed run goes on as it began, whatever has become of the links."""
         if self._state["round"]:
-            return dict(self._state.get("windows", {}))
+            return dict(self._state["windows"])
         settings, halves, trips = self._settings, self._plan.halves, {}
-        if not (settings.window or halves.frozen):
+        if self._plan.mode.trains_client and not settings.window:
             trips = self._clients.round_trips(self._grid, self._plan.task)
         chosen = {
             name: window_for(trips.get(name, 0), settings, halves) for name in self._clients.roster.names
@@ -143,7 +142,7 @@ class Runner:
             log.warning("%s", warning)
         if defect := find_defect(state["weights"], initial):
             raise HealSplitError(f"The checkpoint no longer fits the model and data of this run: {defect}.")
-        if state["round"] and state.get("frozen", "") != self._frozen:
+        if state["round"] and state["frozen"] != self._plan.mode.digest:
             raise HealSplitError("The frozen half has other weights than when this run began. Restore them.")
         for name, lines in state["logs"].items():
             self._folder.rewind(name, state["round"], lines)
@@ -178,11 +177,15 @@ class Runner:
         assert arrays is not None
         weights, report = to_weights(arrays), strategy.report
         applied = not self._settings.defense.observe_only
-        audit = scores.audit_lines(
+        verdicts = scores.verdict_lines(
             server_round, report.verdicts, report.samples, self._clients.truth, applied=applied
         )
         state = {"round": server_round, "weights": weights, "strategy": strategy.state_dict()}
-        state |= {"snapshot": report.snapshot, "frozen": self._frozen, "windows": self._federation.windows}
+        state |= {
+            "snapshot": report.snapshot,
+            "frozen": self._plan.mode.digest,
+            "windows": self._federation.windows,
+        }
 
         evaluating = time.perf_counter()
         if server_round % self._settings.evaluation_interval == 0 or server_round == self._settings.rounds:
@@ -196,10 +199,10 @@ class Runner:
             metrics["by_class"] = report.by_class | known
         if report.camps:
             metrics["camps"] = report.camps
-        metrics["suspected"] = [line["client"] for line in audit if line["outcome"] != "kept"]
+        metrics["suspected"] = [line["client"] for line in verdicts if line["outcome"] != "kept"]
         ended = time.perf_counter()
         metrics |= {"seconds.evaluation": ended - evaluating, "seconds.total": ended - started}
-        return state | {"logs": {METRICS: [scores.nested(metrics)], VERDICTS: audit}}
+        return state | {"logs": {METRICS: [scores.nested(metrics)], VERDICTS: verdicts}}
 
     def _evaluate(self, server_round: int, weights: Weights) -> Measured:
         if self._settings.evaluation == "central":

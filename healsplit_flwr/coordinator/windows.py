@@ -4,6 +4,7 @@ import math
 
 from healsplit_flwr.config import FederationSettings
 from healsplit_flwr.models import Halves
+from healsplit_flwr.split.modes import mode_of
 from healsplit_flwr.transport.codec import wire_bytes
 
 _NEAR_SECONDS = 0.004
@@ -16,7 +17,7 @@ _FEWEST_TRIPS = 3
 
 def window_for(round_trip_ms: float, settings: FederationSettings, halves: Halves) -> int:
     """It follows from the settings and the model's size, and never from a clock on this machine."""
-    if halves.frozen:
+    if not mode_of(halves).trains_client:
         return 1
     if settings.window:
         return settings.window

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.readers.tables import NoHeader, Row, header_of, read_table, row_error
 from healsplit_flwr.data.source import first_few, visible
-from healsplit_flwr.data.tables import NoHeader, Row, header_of, read_table, row_error
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.spreadsheet import from_cell
 from healsplit_flwr.types import ISSUES

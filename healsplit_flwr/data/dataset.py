@@ -11,9 +11,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.source import Unreadable
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.types import Task
 
 UNKNOWN, NO_CLASS = -1, -2
@@ -25,7 +25,7 @@ class Dataset:
     """All readable samples. Callers in one process share the arrays, and must not write to them."""
 
     task: Task
-    pixels: Any
+    values: Any
     """The stored samples, by row: for images, a memory map. Other kinds need `for_task` first."""
     labels: np.ndarray
     train: np.ndarray
@@ -54,7 +54,7 @@ class Dataset:
 
 @dataclass(frozen=True, eq=False)
 class Subset:
-    """Some samples of a data set, as `types.Samples`. It holds no pixels of its own."""
+    """Some samples of a data set, as `types.Samples`. It holds no samples of its own."""
 
     dataset: Dataset
     indices: np.ndarray
@@ -67,14 +67,14 @@ class Subset:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with anything that `batch` returns. Empty for pixels that are not in the cache."""
-        source, task = getattr(self.dataset.pixels, "filename", None), self.dataset.task
+        """Changes with anything that `batch` returns. Empty for samples that are not in the cache."""
+        source, task = getattr(self.dataset.values, "filename", None), self.dataset.task
         rows = hashlib.sha256(self.indices.tobytes() + self.labels.tobytes()).hexdigest()
         return f"{source} {rows} {task.mean} {task.std} {self.contrast}" if source else ""
 
     def stored(self, rows: Tensor) -> Tensor:
         """These samples before they are normalized."""
-        return torch.from_numpy(np.asarray(self.dataset.pixels[self.indices[rows.cpu().numpy()]]))
+        return torch.from_numpy(np.asarray(self.dataset.values[self.indices[rows.cpu().numpy()]]))
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         inputs = kind_of(self.dataset.task).prepare(self.stored(rows))
@@ -88,8 +88,8 @@ class Subset:
     def detached(self) -> "Subset":
         """A copy in memory, through which the rest of the data set cannot be reached."""
         rows, none, source = np.arange(len(self)), np.empty(0, np.int64), self.dataset
-        pixels, sites = np.array(source.pixels[self.indices]), source.sites[self.indices]
-        return Dataset(source.task, pixels, self.labels, rows, none, none, sites).subset(rows)
+        values, sites = np.array(source.values[self.indices]), source.sites[self.indices]
+        return Dataset(source.task, values, self.labels, rows, none, none, sites).subset(rows)
 
 
 @lru_cache(maxsize=2)  # A Ray worker plays many clients of one run.
@@ -98,4 +98,4 @@ def _for_task(dataset: Dataset, task: Task) -> Dataset:
     sized = task.kind != "image" or (own.channels, own.size) == (task.channels, task.size)
     if (own.classes, own.kind) != (task.classes, task.kind) or not sized:
         raise HealSplitError(f"The data is read as {own}, but the run needs {replace(task, backbone=None)}.")
-    return replace(dataset, task=task, pixels=kind.arrange(dataset.pixels) if task.layout else dataset.pixels)
+    return replace(dataset, task=task, values=kind.arrange(dataset.values) if task.layout else dataset.values)

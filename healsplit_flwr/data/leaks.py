@@ -27,7 +27,7 @@ def copy_warnings(dataset: Dataset) -> list[str]:
     leaked, relabeled = found.values()
     for split in ("train", "validation", "test"):
         for row in getattr(dataset, split).tolist():
-            content = hashlib.sha256(np.asarray(dataset.pixels[row]).tobytes()).digest()
+            content = hashlib.sha256(np.asarray(dataset.values[row]).tobytes()).digest()
             twin, other = first.setdefault(content, (row, split))
             pair = f"{dataset.name(twin)} = {dataset.name(row)}"
             leaked += [pair] if other != split else []

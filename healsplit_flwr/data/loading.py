@@ -9,14 +9,14 @@ from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.cache import fingerprint
 from healsplit_flwr.data.corrections import corrected
 from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
-from healsplit_flwr.data.decoding import decode
+from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.leaks import group_warnings, label_warnings
+from healsplit_flwr.data.readers.decoding import decode
 from healsplit_flwr.data.registry import read_catalog
 from healsplit_flwr.data.source import Catalog, Loaded, Packed, Unreadable
 from healsplit_flwr.data.splits import hold_out, number_groups
 from healsplit_flwr.data.tasks import class_ids, describe_task
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.support.cache import cache_root
 
 _LISTED = 20
@@ -43,7 +43,7 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     """Decode and split a catalog's samples, leaving out the unreadable ones."""
     task = describe_task(settings, catalog)
     labels = class_ids(catalog, task)
-    pixels, causes = decode(catalog, task, progress)
+    values, causes = decode(catalog, task, progress)
     count = len(labels)
     readable = np.delete(np.arange(count), list(causes))
     labels, groups = labels[readable], number_groups(catalog.groups, count)[readable]
@@ -66,7 +66,7 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     )
     dataset = Dataset(
         task,
-        pixels,
+        values,
         labels,
         train,
         validation,

@@ -1,7 +1,7 @@
 """Who holds which training samples in a simulated federation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -148,3 +148,16 @@ _RULES: dict[str, Callable[[Dataset, DataSettings, np.random.Generator], np.ndar
     "site": _by_site,
 }
 """Each returns the client of every training sample."""
+
+
+def untrained_classes(dataset: Dataset, shards: Sequence[np.ndarray]) -> list[str]:
+    """Say which classes no client trains on, if any."""
+    held = np.bincount(dataset.labels[np.concatenate(shards)], minlength=len(dataset.task.classes))
+    if not (
+        names := [repr(name) for name, count in zip(dataset.task.classes, held, strict=True) if not count]
+    ):
+        return []
+    return [
+        f"No client has a training sample of {first_few(names, 20)}, so the model cannot learn that. Add "
+        "samples, correct a misspelled label or folder, or remove the class."
+    ]

@@ -1,14 +1,14 @@
 """The data sets by name. To add one, write its `Source` in a file of its own and give it a row here."""
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.cifar10 import CIFAR10
-from healsplit_flwr.data.folder import FOLDER
-from healsplit_flwr.data.ham10000 import HAM10000
-from healsplit_flwr.data.manifest import MANIFEST
-from healsplit_flwr.data.mnist import FASHION_MNIST, MNIST
-from healsplit_flwr.data.mnist5k import MNIST_5K
-from healsplit_flwr.data.own import ARRAYS, FUNCTION
-from healsplit_flwr.data.rows import TABLE, TEXT
+from healsplit_flwr.data.builtin.cifar10 import CIFAR10
+from healsplit_flwr.data.builtin.ham10000 import HAM10000
+from healsplit_flwr.data.builtin.mnist import FASHION_MNIST, MNIST
+from healsplit_flwr.data.builtin.mnist5k import MNIST_5K
+from healsplit_flwr.data.readers.folder import FOLDER
+from healsplit_flwr.data.readers.manifest import MANIFEST
+from healsplit_flwr.data.readers.own import ARRAYS, FUNCTION
+from healsplit_flwr.data.readers.rows import TABLE, TEXT
 from healsplit_flwr.data.source import Catalog, Source
 from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.support.plugins import is_reference

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from healsplit_flwr.defense.detection.detector import Detection
-from healsplit_flwr.defense.intake import Intake
-from healsplit_flwr.defense.verdicts import Case
-from healsplit_flwr.reporting.camps import has_majority
+from healsplit_flwr.defense.screening.submission import Submission
+from healsplit_flwr.defense.sites.flagging import Detection
+from healsplit_flwr.defense.sites.verdicts import Assessment
+from healsplit_flwr.support.majority import has_majority
 from healsplit_flwr.types import Record, Verdict
 
 
@@ -28,8 +28,8 @@ class Healing:
     detection: Detection | None = None
     camps: list[list[str]] = field(default_factory=list)
     """If the clients split into groups that label alike samples differently: those, largest first."""
-    cases: dict[str, Case] = field(default_factory=dict)
-    intakes: dict[str, Intake] = field(default_factory=dict)
+    cases: dict[str, Assessment] = field(default_factory=dict)
+    submissions: dict[str, Submission] = field(default_factory=dict)
     teachers: set[str] = field(default_factory=set)
     """The witnesses that are no suspects."""
     root: Record | None = None

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from healsplit_flwr.defense.audit.audits import Audits
-from healsplit_flwr.defense.detection.corruption import Screen
-from healsplit_flwr.defense.healers.relabel import LabelErrors
+from healsplit_flwr.defense.labels.audits import Audits
+from healsplit_flwr.defense.labels.relabel import LabelErrors
+from healsplit_flwr.defense.screening.corruption import Screen
 
 
 class History:
@@ -40,12 +40,10 @@ class History:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.rounds, self.excess, self.trust = state["rounds"], dict(state["excess"]), dict(state["trust"])
-        if "label_errors" not in state:  # A run of format 1 has no more.
-            return
         self.label_errors.load_state_dict(state["label_errors"])
         self.screen = Screen(**state["screen"]) if state["screen"] else None
         self.screened = set(state["screened"])
         self.clashes = {name: set(others) for name, others in state["clashes"].items()}
-        self.audits = Audits.from_state(state["audits"]) if "audits" in state else Audits()
+        self.audits = Audits.from_state(state["audits"])
         for role, plugin in self._plugins.items():
             plugin.load_state_dict(state["plugins"][role])

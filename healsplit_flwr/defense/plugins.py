@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from healsplit_flwr.config import DefenseSettings
-from healsplit_flwr.defense.detection.judge import Suspicion
+from healsplit_flwr.defense.sites.judge import Suspicion
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.plugins import construct, is_reference, load_reference
 from healsplit_flwr.support.seeds import seeded

@@ -8,14 +8,14 @@ import torch
 from torch import nn
 
 from healsplit_flwr.aggregation.guard import Contribution
-from healsplit_flwr.aggregation.layout import find_defect, median
+from healsplit_flwr.aggregation.weights import find_defect, median
 from healsplit_flwr.config import TrainingSettings
-from healsplit_flwr.defense.intake import Intake
-from healsplit_flwr.defense.verdicts import Case
-from healsplit_flwr.defense.vetting import failing_sites
+from healsplit_flwr.defense.screening.submission import Submission
+from healsplit_flwr.defense.sites.verdicts import Assessment
+from healsplit_flwr.defense.sites.vetting import failing_sites
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.loop import replay
-from healsplit_flwr.split.refit import Share, refit
+from healsplit_flwr.split.refit import RefitSamples, refit
 from healsplit_flwr.support.compute import in_parallel
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Readable, Record, Weights
@@ -38,8 +38,8 @@ class Replicas:
     def contributions(
         self,
         healed: Mapping[str, Record],
-        intakes: Mapping[str, Intake],
-        cases: Mapping[str, Case],
+        submissions: Mapping[str, Submission],
+        cases: Mapping[str, Assessment],
         server_half: nn.Module,
     ) -> dict[str, Contribution]:
         """What goes into the average. `healed` holds the records on which replicas are trained again."""
@@ -48,7 +48,9 @@ class Replicas:
             sorted(
                 (
                     parts
-                    | self._vetted(intakes, {n: c for n, c in cases.items() if n not in healed}, server_half)
+                    | self._vetted(
+                        submissions, {n: c for n, c in cases.items() if n not in healed}, server_half
+                    )
                 ).items()
             )
         )
@@ -56,8 +58,8 @@ class Replicas:
     def refitted(
         self,
         average: Weights,
-        intakes: Mapping[str, Intake],
-        cases: Mapping[str, Case],
+        submissions: Mapping[str, Submission],
+        cases: Mapping[str, Assessment],
         server_half: nn.Module,
     ) -> Weights:
         """Refit on the unflagged samples. A client weighs no more here than in the average.
@@ -65,29 +67,32 @@ class Replicas:
         A suspect with few flagged samples stays in, because it may be a class's only holder.
         """
         trusted = {
-            n: intake
-            for n, intake in intakes.items()
-            if cases[n].replica_fault is None and (not cases[n].suspect or _is_mild(cases[n], intake))
+            n: submission
+            for n, submission in submissions.items()
+            if cases[n].replica_fault is None and (not cases[n].suspect or _is_mild(cases[n], submission))
         }
         if not trusted:
             return average
         spreads = {
-            name: intake.sent.smashed.flatten(1).std(1, correction=0) for name, intake in trusted.items()
+            name: submission.sent.smashed.flatten(1).std(1, correction=0)
+            for name, submission in trusted.items()
         }
         # A few loud samples would set BatchNorm's statistics, and here no median protects them.
         usual = median(
-            torch.stack([spreads[name][intake.sound].quantile(0.9) for name, intake in trusted.items()])
+            torch.stack(
+                [spreads[name][submission.sound].quantile(0.9) for name, submission in trusted.items()]
+            )
         )
-        size, shares = statistics.median(len(intake.sent) for intake in intakes.values()), []
-        for name, intake in trusted.items():
-            usable = intake.sound & ~intake.mending.doubted & (spreads[name] <= _LOUDEST * usual)
+        size, shares = statistics.median(len(submission.sent) for submission in submissions.values()), []
+        for name, submission in trusted.items():
+            usable = submission.sound & ~submission.repairs.doubted & (spreads[name] <= _LOUDEST * usual)
             usable[list(cases[name].flagged)] = False
             rows = usable.nonzero()[:, 0]
-            shares.append(Share(intake.record, rows, min(len(rows), cases[name].allowance * size)))
+            shares.append(RefitSamples(submission.record, rows, min(len(rows), cases[name].allowance * size)))
         return refit(server_half, average, shares, self.settings, seed=self.seed, held=self.held)
 
     def _replayed(
-        self, healed: Mapping[str, Record], cases: Mapping[str, Case], start: Weights
+        self, healed: Mapping[str, Record], cases: Mapping[str, Assessment], start: Weights
     ) -> dict[str, Contribution]:
         """Train each healed client's replica again. One that breaks is noted in its case."""
 
@@ -106,7 +111,7 @@ class Replicas:
         return {name: part for name, part in zip(healed, in_parallel(rebuild, healed), strict=True) if part}
 
     def _vetted(
-        self, intakes: Mapping[str, Intake], cases: Mapping[str, Case], server_half: nn.Module
+        self, submissions: Mapping[str, Submission], cases: Mapping[str, Assessment], server_half: nn.Module
     ) -> dict[str, Contribution]:
         """The trusted clients' replicas. A large site's counts in full only if it passes the vetting."""
         trusted = {name: case.allowance for name, case in cases.items() if not case.suspect}
@@ -114,8 +119,8 @@ class Replicas:
             name: Contribution(self.trained[name], allowance, work=allowance, reach=max(1, allowance))
             for name, allowance in trusted.items()
         }
-        if intakes:
-            records = {name: intake.record for name, intake in intakes.items()}
+        if submissions:
+            records = {name: submission.record for name, submission in submissions.items()}
             for name in failing_sites(server_half, trusted, records, self.trained, seed=self.seed):
                 parts[name] = Contribution(self.trained[name], 1, work=trusted[name])
                 cases[
@@ -124,5 +129,5 @@ class Replicas:
         return parts
 
 
-def _is_mild(case: Case, intake: Intake) -> bool:
-    return case.healed and len(case.flagged) < _MILD * len(intake.sent)
+def _is_mild(case: Assessment, submission: Submission) -> bool:
+    return case.healed and len(case.flagged) < _MILD * len(submission.sent)

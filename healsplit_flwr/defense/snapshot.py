@@ -18,15 +18,15 @@ def snapshot(healing: Healing, records: Mapping[str, Record]) -> dict[str, Any]:
     """Histograms of TAS over [0, 1], and some samples on the clean ones' first two principal axes."""
     if healing.detection is None:
         return {}
-    findings = healing.detection.findings
+    sites = healing.detection.sites
     histograms = {kind: torch.zeros(_BINS) for kind in ("trusted", "suspect")}
     rows: dict[str, list[tuple[Record, Tensor]]] = {kind: [] for kind in _POINTS}
-    for name, finding in findings.items():
-        histograms["suspect" if finding.suspect else "trusted"] += finding.tas.histc(_BINS, 0, 1)
-        if finding.suspect:
-            rows["flagged"].append((records[name], finding.rows[finding.flagged]))
+    for name, site in sites.items():
+        histograms["suspect" if site.suspect else "trusted"] += site.tas.histc(_BINS, 0, 1)
+        if site.suspect:
+            rows["flagged"].append((records[name], site.rows[site.flagged]))
         else:
-            rows["clean"].append((records[name], finding.rows[~finding.flagged]))
+            rows["clean"].append((records[name], site.rows[~site.flagged]))
     for name, count in healing.substitutes.items():
         if record := healing.records.get(name):  # Its substitutes come last.
             rows["substituted"].append((record, torch.arange(len(record) - count, len(record))))

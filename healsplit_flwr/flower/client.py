@@ -2,10 +2,10 @@
 
 from flwr.app import Context, Message
 
-from healsplit_flwr.client import work
 from healsplit_flwr.config.hosts import SITE_KEY
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.flower.samples import Data, OwnSamples
+from healsplit_flwr.site import work
 from healsplit_flwr.transport.messages import read_order
 
 

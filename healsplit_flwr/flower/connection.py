@@ -15,7 +15,7 @@ from healsplit_flwr.config import Limits, Settings
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, CoordinatorFile, read_secret
 from healsplit_flwr.coordinator.deployment import Deployment, only_run
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.simulation.child import local_main_server
+from healsplit_flwr.simulation.main_server import local_main_server
 from healsplit_flwr.strategy.federation import Roster
 from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.transport.control import Control

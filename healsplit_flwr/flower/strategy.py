@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 from torch import nn
 
-from healsplit_flwr.aggregation.layout import find_defect
+from healsplit_flwr.aggregation.weights import find_defect
 from healsplit_flwr.config import (
     DefenseSettings,
     FederationSettings,
@@ -21,10 +21,10 @@ from healsplit_flwr.config import (
     TrainingSettings,
     load_settings,
 )
+from healsplit_flwr.config.keywords import plain_settings
 from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.flower.connection import connect
 from healsplit_flwr.flower.samples import Data, OwnSamples
-from healsplit_flwr.launch.values import plain_settings
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.models.hub.files import is_pretrained
 from healsplit_flwr.models.hub.halves import with_backbone

@@ -1,1 +1,1 @@
-"""The main server: its door, its rounds and its gRPC service."""
+"""The main server: authentication, each client's session and replica, and the gRPC service."""

@@ -7,31 +7,34 @@ from typing import Any, TypeVar
 
 import torch
 
-from healsplit_flwr.aggregation.layout import Layout
+from healsplit_flwr.aggregation.weights import WeightLayout
+from healsplit_flwr.auditing.findings import find_issues
 from healsplit_flwr.config import Limits, MainServerSettings, TrainingSettings
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.defense import Defense
-from healsplit_flwr.defense.audit.dossiers import Setting
 from healsplit_flwr.defense.healing import Healing, timing
+from healsplit_flwr.defense.labels.batching import AuditContext
 from healsplit_flwr.defense.replicas import Replicas
 from healsplit_flwr.defense.snapshot import snapshot
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.main_server.audit_seats import AuditSeat, FindingsSeat
-from healsplit_flwr.main_server.delivery import Delivery
-from healsplit_flwr.main_server.rules import BatchRules
-from healsplit_flwr.main_server.seat import EvaluationSeat, Seat, TrainingSeat
-from healsplit_flwr.main_server.spill import Spill
+from healsplit_flwr.main_server.audit_sessions import AuditSession, FindingsSession
+from healsplit_flwr.main_server.deposits import DepositReceiver
+from healsplit_flwr.main_server.receivers import RECEIVERS
+from healsplit_flwr.main_server.session import EvaluationSession, Session, TrainingSession
+from healsplit_flwr.main_server.spill import spilled
+from healsplit_flwr.main_server.validation import BatchValidator
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.split.learner import Replica
-from healsplit_flwr.split.refit import Share, refit
+from healsplit_flwr.split.modes import MODES, Mode
+from healsplit_flwr.split.refit import RefitSamples, refit
 from healsplit_flwr.support.compute import find_device, place
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import channel
 from healsplit_flwr.transport.findings import to_message
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import ISSUES, Holding, Record, Task
+from healsplit_flwr.types import ISSUES, Deposit, Record, Task
 
-S = TypeVar("S", bound=Seat)
+S = TypeVar("S", bound=Session)
 
 
 class Run:
@@ -42,34 +45,31 @@ class Run:
         self._seed = derive_seed(settings.seed, secret)
         halves = build_halves(settings, task, self._seed, pretrained=False)
         self._server_half = place(halves.server.eval(), find_device(settings.device))
-        self._rules = BatchRules(halves.cut_shape, len(task.classes), settings.batch_size, limits)
+        self._validator = BatchValidator(halves.cut_shape, len(task.classes), settings.batch_size, limits)
         limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
         self._defense = Defense(len(task.classes), settings.defense, seed=self._seed)
         self._round = pb.RoundSpec()
-        self._finished: dict[str, Seat] = {}
-        self._spill = Spill()
-        self._holdings: dict[str, Holding] = {}
-        self._held_out: dict[str, Holding] = {}
+        self._finished: dict[str, Session] = {}
+        self._deposits: dict[str, Deposit] = {}
+        self._held_out: dict[str, Deposit] = {}
         """What the clients of a frozen half deposited, to train on and to be scored on."""
         self._findings: dict[str, pb.Findings] = {}
         self._root: list[Record] | None = None
         self._snapshot: Callable[[], dict[str, Any]] = dict
-        self.seats: dict[str, Seat] = {}
+        self.sessions: dict[str, Session] = {}
         """The clients of the open round; empty between rounds."""
 
     def open_round(self, spec: pb.RoundSpec) -> dict[str, str]:
-        self._spill.close()
-        self._round, self._finished, self._spill, self._snapshot = spec, {}, Spill(), dict
-        self._root = None
-        if not (spec.deposit or spec.evaluate):  # Only a frozen half's samples stay what they were.
-            self._holdings = {}
-        self.seats = {name: self._new_seat(name, spec) for name in spec.clients}
-        return {name: seat.token for name, seat in self.seats.items()}
+        self._round, self._finished, self._snapshot, self._root = spec, {}, dict, None
+        if not (self._mode.held or spec.evaluate):
+            self._deposits = {}
+        self.sessions = {name: self._new_session(name, spec) for name in spec.clients}
+        return {name: session.token for name, session in self.sessions.items()}
 
     def close_round(self) -> dict[str, pb.Tally]:
-        seats, self.seats = self.seats, {}
-        tallies = {name: copy.deepcopy(seat.tally) for name, seat in seats.items()}
-        self._finished = {name: seat for name, seat in seats.items() if not tallies[name].failure}
+        sessions, self.sessions = self.sessions, {}
+        tallies = {name: copy.deepcopy(session.tally) for name, session in sessions.items()}
+        self._finished = {name: session for name, session in sessions.items() if not tallies[name].failure}
         return tallies
 
     def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
@@ -77,21 +77,21 @@ class Run:
             raise HealSplitError("this round was not recorded, so it cannot be healed")
         if (self._root is None) == (self._settings.defense.trust == "root"):
             raise HealSplitError('a round is healed with a root if, and only if, defense.trust is "root"')
-        seats = {name: self._finished_seat(name, TrainingSeat) for name in clients}
-        records = {name: seat.record for name, seat in seats.items()}
+        sessions = {name: self._finished_session(name, TrainingSession) for name in clients}
+        records = {name: session.record for name, session in sessions.items()}
         replicas = Replicas(
-            {name: seat.weights for name, seat in seats.items()},
+            {name: session.weights for name, session in sessions.items()},
             new=self._replica_maker(),
-            keep=self._spill.keep,
+            keep=spilled,
             settings=self._training,
             seed=derive_seed(self._seed, self._round.round),
-            held=self._round.deposit,
+            held=self._mode.held,
         )
-        mendings = {name: seat.mending for name, seat in seats.items()}
+        repairs = {name: session.repairs for name, session in sessions.items()}
         healed = self._defense.heal(
-            records, self._server_half, substitute=substitute, root=self._root, mendings=mendings
+            records, self._server_half, substitute=substitute, root=self._root, repairs=repairs
         )
-        self._remember(healed, seats)
+        self._remember(healed, sessions)
         weights = self._defense.aggregate(healed, records, replicas, self._server_half)
         self._server_half.load_state_dict(weights)
         verdicts = {
@@ -114,33 +114,35 @@ class Run:
             metrics=healed.metrics,
             camps=[pb.Camp(clients=camp) for camp in healed.camps],
             networks_changed=healed.networks_changed,
-            samples_by_class=sent.bincount(minlength=self._rules.classes).tolist(),
-            flagged_by_class=flagged.bincount(minlength=self._rules.classes).tolist(),
+            samples_by_class=sent.bincount(minlength=self._validator.classes).tolist(),
+            flagged_by_class=flagged.bincount(minlength=self._validator.classes).tolist(),
         )
 
     def average(self, clients: Sequence[str], *, refitting: bool = False) -> None:
         if refitting and not self._round.record:
             raise HealSplitError("this round was not recorded, so there is nothing to refit on")
-        seats = [self._finished_seat(name, TrainingSeat) for name in sorted(clients)]
-        mean = Layout.of(self._server_half).mean([s.weights for s in seats], [s.tally.samples for s in seats])
+        sessions = [self._finished_session(name, TrainingSession) for name in sorted(clients)]
+        mean = WeightLayout.of(self._server_half).mean(
+            [s.weights for s in sessions], [s.tally.samples for s in sessions]
+        )
         weights = self._server_half.state_dict() | mean
         if refitting:
             shares, seed = (
-                [Share.whole(seat.record) for seat in seats],
+                [RefitSamples.whole(session.record) for session in sessions],
                 derive_seed(self._seed, self._round.round),
             )
             weights = refit(
-                self._server_half, weights, shares, self._training, seed=seed, held=self._round.deposit
+                self._server_half, weights, shares, self._training, seed=seed, held=self._mode.held
             )
         self._server_half.load_state_dict(weights)
 
     def audit(self, clients: Sequence[str]) -> pb.AuditReport:
-        sketches = {name: self._finished_seat(name, AuditSeat).sketches for name in clients}
-        if not (holdings := {name: self._holdings[name] for name in clients}):
+        sketches = {name: self._finished_session(name, AuditSession).sketches for name in clients}
+        if not (deposits := {name: self._deposits[name] for name in clients}):
             return pb.AuditReport()
         audits = self._defense.history.audits
-        found = audits.findings(holdings, sketches, self._audit_setting, frozen=self._round.deposit)
-        self._findings = {name: to_message(found[name], holdings[name].record.labels) for name in found}
+        found = find_issues(audits, deposits, sketches, self._audit_context, frozen=self._mode.held)
+        self._findings = {name: to_message(found[name], deposits[name].record.labels) for name in found}
         return pb.AuditReport(
             sites={
                 name: pb.AuditReport.Counts(
@@ -154,7 +156,7 @@ class Run:
         if name == channel.SNAPSHOT:
             return self._snapshot()
         if name.startswith(channel.REPLICA):
-            return self._finished_seat(name.removeprefix(channel.REPLICA), TrainingSeat).weights
+            return self._finished_session(name.removeprefix(channel.REPLICA), TrainingSession).weights
         return self._part(name).state_dict()
 
     def put(self, name: str, state: Any) -> None:
@@ -163,38 +165,48 @@ class Run:
         else:
             self._part(name).load_state_dict(state)
 
-    def _remember(self, healed: Healing, seats: dict[str, TrainingSeat]) -> None:
-        history, held = self._defense.history, self._round.deposit
-        keys = {name: given for name, seat in seats.items() if not held and (given := seat.keys) is not None}
-        history.audits.note(healed, keys, self._rules.classes)
+    def _remember(self, healed: Healing, sessions: dict[str, TrainingSession]) -> None:
+        history, held = self._defense.history, self._mode.held
+        keys = {
+            name: given
+            for name, session in sessions.items()
+            if not held and (given := session.keys) is not None
+        }
+        history.audits.note(healed, keys, self._validator.classes)
         if held and healed.detection and self._settings.defense.variant == "full":
             with timing(healed, "audit"):
-                history.audits.advise(healed, self._holdings, self._audit_setting, rounds=history.rounds)
+                history.audits.advise(healed, self._deposits, self._audit_context, rounds=history.rounds)
 
     @property
-    def _audit_setting(self) -> Setting:
-        return Setting(self._server_half, self._rules.classes, self._defense.history.label_errors, self._seed)
-
-    def _new_seat(self, name: str, spec: pb.RoundSpec) -> Seat:
-        if spec.findings:
-            return FindingsSeat(self._rules, self._findings.get(name, pb.Findings()))
-        if spec.audit:
-            return AuditSeat(self._rules, Delivery(self._rules, self._holdings, name))
-        if spec.evaluate:
-            held_out = Delivery(self._rules, self._held_out, name) if spec.deposit else None
-            return EvaluationSeat(self._rules, self._server_half, held_out)
-        delivery = Delivery(self._rules, self._holdings, name, epochs=self._settings.local_epochs)
-        # Too few clients are only averaged, whatever earlier rounds showed.
-        mends = spec.mend and len(spec.clients) >= MIN_CLIENTS
-        return TrainingSeat(
-            self._rules,
-            partial(self._replica_maker(), name),
-            self._spill,
-            record=spec.record,
-            mender=self._defense.mender(name, self._server_half, held=spec.deposit) if mends else None,
-            observe_only=self._settings.defense.observe_only,
-            delivery=delivery if spec.deposit else None,
+    def _audit_context(self) -> AuditContext:
+        return AuditContext(
+            self._server_half, self._validator.classes, self._defense.history.label_errors, self._seed
         )
+
+    def _new_session(self, name: str, spec: pb.RoundSpec) -> Session:
+        if spec.findings:
+            return FindingsSession(self._validator, self._findings.get(name, pb.Findings()))
+        if spec.audit:
+            return AuditSession(self._validator, DepositReceiver(self._validator, self._deposits, name))
+        new_receiver = partial(RECEIVERS[self._mode.name], self._validator)
+        if spec.evaluate:
+            return EvaluationSession(self._validator, new_receiver(self._held_out, name), self._server_half)
+        # Too few clients are only averaged, whatever earlier rounds showed.
+        repairs = spec.repair and len(spec.clients) >= MIN_CLIENTS
+        return TrainingSession(
+            self._validator,
+            new_receiver(self._deposits, name, epochs=self._settings.local_epochs),
+            partial(self._replica_maker(), name),
+            record=spec.record,
+            repairer=self._defense.repairer(name, self._server_half, held=self._mode.held)
+            if repairs
+            else None,
+            observe_only=self._settings.defense.observe_only,
+        )
+
+    @property
+    def _mode(self) -> type[Mode]:
+        return MODES[pb.RoundSpec.Mode.Name(self._round.mode)]
 
     @property
     def _training(self) -> TrainingSettings:
@@ -211,13 +223,13 @@ class Run:
             raise HealSplitError(f"there is no state named {name!r}")
         return parts[name]
 
-    def _finished_seat(self, name: str, kind: type[S]) -> S:
-        if not isinstance(seat := self._finished.get(name), kind):
+    def _finished_session(self, name: str, kind: type[S]) -> S:
+        if not isinstance(session := self._finished.get(name), kind):
             raise HealSplitError(f"{name!r} did not finish the last closed round")
-        return seat
+        return session
 
     def _replica_maker(self) -> Callable[[str], Replica]:
-        """It must not refer to the run. Seats hold it, and that cycle would keep an ended run in memory."""
+        """It must not refer to the run. Sessions hold it, and that cycle would keep a run in memory."""
         half, settings, seed, spec = self._server_half, self._training, self._seed, self._round
 
         def make(name: str) -> Replica:

@@ -12,7 +12,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from healsplit_flwr.config import Limits
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.main_server.door import Door
+from healsplit_flwr.main_server.authentication import Authenticator
 from healsplit_flwr.main_server.servicer import Servicer
 from healsplit_flwr.support.compute import cores
 from healsplit_flwr.transport.channel import KEEPALIVE_OPTIONS, PING_SECONDS, Tls
@@ -49,7 +49,7 @@ async def serve(
         )
     torch.set_num_threads(threads)
     server = grpc.aio.server(
-        interceptors=[Door(credential)],
+        interceptors=[Authenticator(credential)],
         options=[
             *KEEPALIVE_OPTIONS,
             ("grpc.http2.min_ping_interval_without_data_ms", PING_SECONDS * 500),

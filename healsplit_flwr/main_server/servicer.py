@@ -16,9 +16,9 @@ from pydantic import TypeAdapter
 from healsplit_flwr.config import Limits, MainServerSettings
 from healsplit_flwr.config.sources import parse
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.main_server.door import Refusal, presents
+from healsplit_flwr.main_server.authentication import Refusal, presents
 from healsplit_flwr.main_server.run import Run
-from healsplit_flwr.main_server.seat import Seat
+from healsplit_flwr.main_server.session import Session
 from healsplit_flwr.support.state import pack, unpack
 from healsplit_flwr.transport.channel import CLIENT_KEY
 from healsplit_flwr.transport.codec import chunks
@@ -44,24 +44,23 @@ class Servicer(MainServerServicer):
 
     async def Exchange(self, _requests: Any, context: Context) -> None:
         async with _reporting(context):
-            name, seat = self._admit(context)
+            name, session = self._admit(context)
             log.info("stream opened", extra={"fields": {"client": name, "peer": context.peer()}})
-            seat.tally.failure = _UNFINISHED
+            session.tally.failure = _UNFINISHED
             try:
                 async with self._until_the_round_closes():
-                    await self._serve(seat, context)
+                    await self._serve(session, context)
             except Refusal as refusal:
-                seat.tally.failure = str(refusal)
+                session.tally.failure = str(refusal)
                 raise
             finally:
-                self._workers.submit(seat.release)
-                fields = {"client": name, "samples": seat.tally.samples, "failure": seat.tally.failure}
+                self._workers.submit(session.release)
+                fields = {"client": name, "samples": session.tally.samples, "failure": session.tally.failure}
                 log.info("stream ended", extra={"fields": fields})
 
     async def StartRun(self, spec: pb.RunSpec, context: Context) -> pb.Empty:
         def start() -> Run:
-            # A coordinator that names no variant knows of no other.
-            settings = parse(MainServerSettings, {"defense.variant": "paper"}, json.loads(spec.settings_json))
+            settings = parse(MainServerSettings, json.loads(spec.settings_json))
             return Run(
                 settings, TypeAdapter(Task).validate_json(spec.task_json), self._limits, secret=self._secret
             )
@@ -116,34 +115,34 @@ class Servicer(MainServerServicer):
     async def Audit(self, request: pb.AuditRequest, context: Context) -> pb.AuditReport:
         return await self._control(context, lambda: self._started().audit(request.clients))
 
-    def _admit(self, context: Context) -> tuple[str, Seat]:
+    def _admit(self, context: Context) -> tuple[str, Session]:
         metadata = tuple(context.invocation_metadata() or ())
         name = dict(metadata).get(CLIENT_KEY, b"").decode(errors="replace")
-        seat = self._run.seats.get(name) if self._run else None
-        if seat is None or not presents(metadata, seat.token):
+        session = self._run.sessions.get(name) if self._run else None
+        if session is None or not presents(metadata, session.token):
             raise Refusal(StatusCode.UNAUTHENTICATED, "the token is not this client's for the open round")
         identity = context.auth_context()
         if "x509_pem_cert" in identity and list(identity.get("x509_common_name", ())) != [name.encode()]:
             raise Refusal(
                 StatusCode.UNAUTHENTICATED, "the token was issued to another site than the certificate"
             )
-        if seat.taken:
+        if session.taken:
             raise Refusal(StatusCode.UNAUTHENTICATED, "the token has already been used")
         if len(self._streams) >= self._limits.streams:
-            seat.tally.failure = f"the limit of {self._limits.streams} open streams was reached"
-            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, seat.tally.failure)
-        seat.taken = True
-        return name, seat
+            session.tally.failure = f"the limit of {self._limits.streams} open streams was reached"
+            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, session.tally.failure)
+        session.taken = True
+        return name, session
 
-    async def _serve(self, seat: Seat, context: Context) -> None:
+    async def _serve(self, session: Session, context: Context) -> None:
         loop, idle = asyncio.get_running_loop(), self._limits.idle_seconds
         try:
             while (data := await asyncio.wait_for(context.read(), idle)) is not grpc.aio.EOF:
-                answer = await loop.run_in_executor(self._workers, _answer, seat, data)
+                answer = await loop.run_in_executor(self._workers, _answer, session, data)
                 await asyncio.wait_for(context.write(answer), idle)
             # A stream that broke also reads as ended. Only one that can still be written to has finished.
             await asyncio.wait_for(context.write(pb.Gradient()), idle)
-            await loop.run_in_executor(self._workers, seat.finish)
+            await loop.run_in_executor(self._workers, session.finish)
         except TimeoutError:
             raise Refusal(StatusCode.DEADLINE_EXCEEDED, f"its stream was idle for {idle:g} seconds") from None
         except grpc.aio.InternalError:
@@ -179,14 +178,14 @@ class Servicer(MainServerServicer):
             return await asyncio.get_running_loop().run_in_executor(self._controller, work)
 
 
-def _answer(seat: Seat, data: bytes) -> pb.Gradient:
-    if len(data) > (most := seat.batch_bytes + _FRAMING_BYTES):
+def _answer(session: Session, data: bytes) -> pb.Gradient:
+    if len(data) > (most := session.batch_bytes + _FRAMING_BYTES):
         raise Refusal(StatusCode.RESOURCE_EXHAUSTED, f"a batch of this run takes at most {most:,} bytes")
     try:
         batch = pb.Batch.FromString(data)
     except DecodeError:
         raise Refusal(StatusCode.INVALID_ARGUMENT, "it sent a message that is not a batch") from None
-    return seat.answer(batch)
+    return session.answer(batch)
 
 
 @asynccontextmanager

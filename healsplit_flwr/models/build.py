@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from healsplit_flwr.config.choices import unknown_model
 from healsplit_flwr.config.groups import ModelSettings
+from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models.adapting import mark_side_layers, pair_single_samples
 from healsplit_flwr.models.base import Architecture, Halves, Pair, evaluating, run_half
 from healsplit_flwr.models.cnn import CNN

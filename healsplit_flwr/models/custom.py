@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models.adapting import adapted
 from healsplit_flwr.models.base import FROZEN, Pair
 from healsplit_flwr.support.plugins import load_reference

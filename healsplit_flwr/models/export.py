@@ -3,7 +3,7 @@
 import io
 import json
 import warnings
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
+from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models.base import Halves, evaluating
 from healsplit_flwr.models.hub.files import TOKENIZER
 from healsplit_flwr.models.hub.libraries import TextNetwork
@@ -62,9 +62,8 @@ def export_model(path: Path, halves: Halves, task: Task) -> None:
     """Write or replace `path` with a `torch.export` archive of the halves, which must be on the CPU."""
     if path.suffix != ".pt2":
         raise HealSplitError(f"Cannot export to {path}: torch expects a file name that ends in .pt2.")
-    about = json.loads(replace(task, backbone=None).to_json()) | (
-        {"layout": json.loads(task.layout)} if task.layout else {}
-    )
+    about = asdict(task) | {"layout": json.loads(task.layout or "null")}
+    del about["backbone"]
     files, archive = {METADATA_FILE: json.dumps({"format": FORMAT, **about})}, io.BytesIO()
     classifier = _Classifier(halves, task)
     shapes: list[dict[int, Any]] = [{0: Dim("batch", min=1)}]

@@ -1,73 +1,64 @@
 """What frozen halves have computed on this machine, by the content of each sample."""
 
-import io
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from diskcache import Cache
 from filelock import BaseFileLock, FileLock
+from safetensors.numpy import load, save
 
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.cache import cache_root
 
-FORMAT = 1
-_WAIT_SECONDS = 600
-_KEYS_AT_ONCE = 512
 _LOCKS = 16
 
 
 class FeatureStore:
-    """Arrays under 64-bit keys, in one file for each frozen half. Any thread or process may use it."""
+    """Arrays under 64-bit keys, in one folder for each frozen half. Any thread or process may use it."""
 
     def __init__(self, name: str) -> None:
         self._name = name
 
     def read(self, keys: Sequence[int]) -> dict[int, np.ndarray]:
-        return {key: np.load(io.BytesIO(value)) for key, value in self._select("key, value", keys)}
+        with self._open() as cache:
+            return {key: load(value)["array"] for key in keys if (value := cache.get(key))}
 
     def known(self, keys: Sequence[int]) -> set[int]:
-        return {key for (key,) in self._select("key", keys)}
+        with self._open() as cache:
+            return {key for key in keys if key in cache}
 
     def write(self, arrays: Mapping[int, np.ndarray]) -> None:
-        with self._open() as database:
-            rows = [(key, _as_bytes(array)) for key, array in arrays.items()]
-            database.executemany("INSERT OR IGNORE INTO arrays VALUES (?, ?)", rows)
+        with self._open() as cache, cache.transact(retry=True):
+            for key, array in arrays.items():
+                cache.add(key, save({"array": array}))  # As bytes, which diskcache does not pickle.
 
     def alone(self, key: int) -> BaseFileLock:
         """A lock on computing this entry, which some others share."""
-        return FileLock(self._path.with_suffix(f".{key % _LOCKS}.lock"))
+        return FileLock(self._path / f"{key % _LOCKS}.lock")
 
     @property
     def _path(self) -> Path:
-        return cache_root() / f"features-v{FORMAT}" / f"{self._name}.sqlite"
-
-    def _select(self, columns: str, keys: Sequence[int]) -> list[tuple]:
-        rows: list[tuple] = []
-        with self._open() as database:
-            for start in range(0, len(keys), _KEYS_AT_ONCE):
-                part = keys[start : start + _KEYS_AT_ONCE]
-                marks = ",".join("?" * len(part))
-                rows += database.execute(f"SELECT {columns} FROM arrays WHERE key IN ({marks})", part)
-        return rows
+        return cache_root() / "features-v2" / self._name
 
     @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
-        path = self._path
+    def _open(self) -> Iterator[Cache]:
         try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # Features say much about an image.
-            with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS)) as database, database:
-                database.execute("CREATE TABLE IF NOT EXISTS arrays (key INTEGER PRIMARY KEY, value BLOB)")
-                yield database
+            if not self._path.exists():
+                _cache.cache_clear()  # A user may delete the cache between two runs of one process.
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # Features are private.
+            yield _cache(self._path)
         except (OSError, sqlite3.Error) as error:
             raise HealSplitError(
-                f"Cannot use the feature cache {path}: {error}. Delete it if it is damaged, or set "
+                f"Cannot use the feature cache {self._path}: {error}. Delete it if it is damaged, or set "
                 "HEALSPLIT_CACHE to a writable folder with enough room."
             ) from error
 
 
-def _as_bytes(array: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, array)
-    return buffer.getvalue()
+@lru_cache(maxsize=8)
+def _cache(path: Path) -> Cache:
+    # SQLite's write-ahead log, the default, does not work in a home folder on a network.
+    return Cache(str(path), timeout=600, eviction_policy="none", sqlite_journal_mode="truncate")

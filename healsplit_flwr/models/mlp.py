@@ -4,8 +4,8 @@ import math
 
 from torch import nn
 
+from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models.base import Architecture, Pair
 from healsplit_flwr.types import Task
 

@@ -10,19 +10,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
-from healsplit_flwr.config.base import later
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.adapting import load_as_current
 from healsplit_flwr.models.base import Halves
 from healsplit_flwr.models.build import build_halves
 from healsplit_flwr.models.hub.files import CONFIG, WEIGHTS, copy_folder, find_folder
+from healsplit_flwr.runs import migrations
 from healsplit_flwr.support.atomic import write_atomically
 from healsplit_flwr.support.plugins import absolute_reference
 from healsplit_flwr.types import Task, Weights
 
-FORMAT = 2
-"""Only a model with a backbone or a frozen half needs format 2. Others are written in format 1."""
 BACKBONE = "backbone"
 """The folder beside a model file that holds its frozen weights."""
 _METADATA_KEY = "healsplit"  # Only one, because safetensors writes several in a random order.
@@ -32,7 +30,7 @@ class Header(BaseModel):
     format: int
     model: ModelSettings
     task: Task
-    frozen: str = later("")
+    frozen: str
     """The hash of a frozen client half."""
 
 
@@ -40,7 +38,7 @@ def save_model(path: Path, halves: Halves, settings: ModelSettings, task: Task) 
     """Write or replace `path`. The same weights always give the same bytes."""
     model = settings.only(ModelSettings, model=absolute_reference(settings.model))
     frozen = halves.frozen.digest if halves.frozen else ""
-    header = Header(format=FORMAT if frozen or task.backbone else 1, model=model, task=task, frozen=frozen)
+    header = Header(format=migrations.FORMATS["model"], model=model, task=task, frozen=frozen)
     write_atomically(Path(path), save(_tensors(_joined(halves)), {_METADATA_KEY: header.model_dump_json()}))
 
 
@@ -109,12 +107,7 @@ def read_model(path: Path) -> tuple[Header, Weights]:
         )
     try:
         with safe_open(path, framework="pt") as file:
-            header = json.loads(file.metadata()[_METADATA_KEY])
-            if header["format"] > FORMAT:
-                raise HealSplitError(
-                    f"{path} has model format {header['format']}, and this version reads format {FORMAT}. "
-                    "Upgrade healsplit-flwr."
-                )
+            header = migrations.model_header(json.loads(file.metadata()[_METADATA_KEY]), path)
             return Header.model_validate(header), {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise HealSplitError(

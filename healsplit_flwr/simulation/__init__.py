@@ -1,1 +1,1 @@
-"""Starting and ending Flower, and what stands in for sites and hosts on one machine."""
+"""What stands in for sites, links and the main server's host on one machine, and the benchmark."""

@@ -12,12 +12,12 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from torch import Tensor
 
-from healsplit_flwr.aggregation.layout import Layout, find_defect, within
+from healsplit_flwr.aggregation.weights import WeightLayout, find_defect, within
 from healsplit_flwr.attacks import Overview
 from healsplit_flwr.config import AttackSettings
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting.scores import Truth
+from healsplit_flwr.runs.scores import Truth
 from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.strategy.federation import CLIENT, SERVER
 from healsplit_flwr.strategy.replies import EXPIRED, cause_of
@@ -56,9 +56,9 @@ class Simulation:
     patience = 0.0
 
     def __init__(self, plan: Plan, main_server: str) -> None:
-        assert plan.cast
-        self._plan, self._cast, self._main_server = plan, plan.cast, main_server
-        self.roster = SimulatedRoster(list(plan.cast.shards))
+        assert plan.population
+        self._plan, self._population, self._main_server = plan, plan.population, main_server
+        self.roster = SimulatedRoster(list(plan.population.shards))
         self.truth: Truth | None = {}
         self.effort: dict[str, float] = {}
 
@@ -66,16 +66,16 @@ class Simulation:
         return dict.fromkeys(self.roster.names, self._plan.settings.link.round_trip_ms)
 
     def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]:
-        settings, cast = self._plan.settings, self._cast
+        settings, population = self._plan.settings, self._population
         read = [messages.read_order(message.content)[0] for message in orders]
         kind = orders[0].metadata.message_type
         training = kind == MessageType.TRAIN
-        attackers = cast.active(read[0].round) if training or kind == messages.AUDIT else ()
+        attackers = population.active(read[0].round) if training or kind == messages.AUDIT else ()
         for message, order in zip(orders, read, strict=True):
-            role = messages.Role(main_server=self._main_server, shard=cast.shards[order.client])
+            role = messages.Role(main_server=self._main_server, shard=population.shards[order.client])
             if order.client in attackers:
                 role.attack, role.defense = settings.only(AttackSettings), settings.defense
-                role.colluders = tuple(cast.shards[name] for name in attackers)
+                role.colluders = tuple(population.shards[name] for name in attackers)
             messages.attach(message.content, role)
 
         replies = _in_turns(grid, orders, settings.round_timeout)
@@ -98,16 +98,18 @@ class Simulation:
     def _collude(self, replies: dict[str, Message], server_round: int, weights: Weights) -> None:
         """Let the omniscient attacks rewrite the attackers' replies, now that the honest ones are known."""
         attacks = [
-            attack for attack in self._cast.attacks if attack.omniscient and server_round >= attack.start
+            attack
+            for attack in self._population.attacks
+            if attack.omniscient and server_round >= attack.start
         ]
         if not attacks:
             return
-        start, layout = within(weights, CLIENT), Layout.of(self._plan.halves.client)
+        start, layout = within(weights, CLIENT), WeightLayout.of(self._plan.halves.client)
         halves = {
             name: messages.to_weights(replies[name].content.array_records[messages.ARRAYS])
             for name in sorted(replies)
         }
-        attackers = [name for name in halves if name in self._cast.attackers]
+        attackers = [name for name in halves if name in self._population.attackers]
         honest = [
             half for name, half in halves.items() if name not in attackers and not find_defect(half, start)
         ]
@@ -125,8 +127,8 @@ class Simulation:
                     )
 
     def _loss_gradient(self, weights: Weights, server_round: int, update: Tensor) -> Tensor:
-        halves, data, start = self._plan.halves, self._cast.colluders, within(weights, CLIENT)
-        layout = Layout.of(halves.client)
+        halves, data, start = self._plan.halves, self._population.colluders, within(weights, CLIENT)
+        layout = WeightLayout.of(halves.client)
         halves.client.eval().load_state_dict(start | layout.moved(start, update))
         halves.server.eval().load_state_dict(within(weights, SERVER))
         rows = torch.randperm(

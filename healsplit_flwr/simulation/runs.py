@@ -7,10 +7,10 @@ from flwr.serverapp import Grid
 
 from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.coordinator.runner import Runner
-from healsplit_flwr.reporting.folder import FolderBusy, RunFolder
-from healsplit_flwr.reporting.sweep import SweepFolder
-from healsplit_flwr.simulation.child import limits_for, main_server_for
+from healsplit_flwr.runs.folder import FolderBusy, RunFolder
+from healsplit_flwr.runs.sweep import SweepFolder
 from healsplit_flwr.simulation.clients import Simulation, WorkerDied
+from healsplit_flwr.simulation.main_server import limits_for, main_server_for
 from healsplit_flwr.simulation.relay import relayed
 from healsplit_flwr.transport.control import Control
 

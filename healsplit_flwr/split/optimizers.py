@@ -1,4 +1,8 @@
-"""Adam and SGD through torch's functions. Its classes take longer to import and to call than a small step."""
+"""Adam and SGD through torch's functions.
+
+Its optimizer classes make a client's steps 3% slower with `cnn` and 26% slower with `mlp`, and their first
+use in a process imports torch's compiler, which takes over a second.
+"""
 
 import torch
 from torch import Tensor, nn

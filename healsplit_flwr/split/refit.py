@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from healsplit_flwr.aggregation.layout import find_defect
+from healsplit_flwr.aggregation.weights import find_defect
 from healsplit_flwr.config import TrainingSettings
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.support.seeds import generator
@@ -21,7 +21,7 @@ _MOST_BOOST = 4.0
 
 
 @dataclass(frozen=True)
-class Share:
+class RefitSamples:
     """The `rows` of a record that go into the pool, and how many samples they count for together."""
 
     record: Record
@@ -29,14 +29,14 @@ class Share:
     weight: float
 
     @staticmethod
-    def whole(record: Record) -> "Share":
-        return Share(record, torch.arange(len(record)), len(record))
+    def whole(record: Record) -> "RefitSamples":
+        return RefitSamples(record, torch.arange(len(record)), len(record))
 
 
 def refit(
     server_half: nn.Module,
     start: Weights,
-    shares: Sequence[Share],
+    shares: Sequence[RefitSamples],
     settings: TrainingSettings,
     *,
     seed: int,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-from healsplit_flwr.aggregation.layout import Layout, prefixed
+from healsplit_flwr.aggregation.weights import WeightLayout, prefixed
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
 from healsplit_flwr.strategy.replies import Finisher
@@ -15,7 +15,7 @@ def plain_average(
 ) -> Weights:
     federation.control.average(list(finishers), refit=refit)
     ordered = [finishers[name] for name in sorted(finishers)]
-    client_half = Layout.of(federation.halves.client).mean(
+    client_half = WeightLayout.of(federation.halves.client).mean(
         [finisher.client_half for finisher in ordered], [finisher.samples for finisher in ordered]
     )
     return (

@@ -12,8 +12,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricReco
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from healsplit_flwr.aggregation.layout import MAX_MAGNITUDE, find_defect, prefixed, within
-from healsplit_flwr.inputs import kind_of
+from healsplit_flwr.aggregation.weights import MAX_MAGNITUDE, find_defect, prefixed, within
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation, MissedQuorum
 from healsplit_flwr.strategy.replies import Finisher, read_reply
 from healsplit_flwr.support.seeds import generator, seeded
@@ -44,7 +43,7 @@ class SplitStrategy(Strategy):
 
     records = False
     """Whether the main server must keep the round's smashed data."""
-    mends = False
+    repairs = False
     """Whether it may heal samples in the step."""
 
     def __init__(self, federation: Federation) -> None:
@@ -166,7 +165,6 @@ class SplitStrategy(Strategy):
         self, server_round: int, weights: Weights, nodes: Mapping[str, int], kind: str, mu: float = 0.0
     ) -> list[Message]:
         federation, training = self.federation, kind == MessageType.TRAIN
-        frozen = federation.halves.frozen
         federation.control.put(channel.SERVER_HALF, within(weights, SERVER))
         tokens = federation.control.open_round(
             server_round,
@@ -176,8 +174,8 @@ class SplitStrategy(Strategy):
             evaluate=kind == MessageType.EVALUATE,
             audit=kind == messages.AUDIT,
             findings=kind == messages.FETCH,
-            mend=self.mends and training,
-            deposit=frozen is not None,
+            repair=self.repairs and training,
+            mode=federation.mode.name,
             learning_rate=federation.settings.rate_in(server_round),
         )
         arrays, timeout = messages.to_record(within(weights, CLIENT)), federation.settings.round_timeout
@@ -192,7 +190,8 @@ class SplitStrategy(Strategy):
                 proximal_mu=mu,
                 settings=settings,
                 task=federation.task,
-                frozen=frozen.digest if frozen else "",
+                mode=federation.mode.name,
+                frozen=federation.mode.digest,
                 window=federation.window(name),
             )
             messages.attach(content, order)
@@ -202,12 +201,8 @@ class SplitStrategy(Strategy):
     @torch.no_grad()
     def _overflow(self, weights: Weights) -> str | None:
         """Finite weights can still overflow in use. Every honest client would then fail, and end the run."""
-        halves, task = self.federation.load(weights), self.federation.task
+        halves, mode = self.federation.load(weights), self.federation.mode
         with seeded("overflow"):
-            smashed = (
-                torch.randn(2, *halves.cut_shape)
-                if halves.frozen
-                else halves.client.train()(kind_of(task).probe(2))
-            )
+            smashed = mode.front.train()(mode.probe(self.federation.task, 2))
             largest = torch.maximum(smashed.abs().max(), halves.server.train()(smashed).abs().max())
         return None if largest <= MAX_MAGNITUDE / 1e3 else f"its activations reach {largest:.2g}"

@@ -8,10 +8,11 @@ from typing import Protocol
 
 from flwr.serverapp import Grid
 
-from healsplit_flwr.aggregation.layout import Layout, prefixed, within
+from healsplit_flwr.aggregation.weights import WeightLayout, prefixed, within
 from healsplit_flwr.config import ClientSettings, FederationSettings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves
+from healsplit_flwr.split.modes import Mode, mode_of
 from healsplit_flwr.transport.control import Control
 from healsplit_flwr.types import Samples, Task, Weights
 
@@ -49,6 +50,10 @@ class Federation:
     """The batches that each client keeps in flight, where they are more than one."""
 
     @property
+    def mode(self) -> Mode:
+        return mode_of(self.halves)
+
+    @property
     def participants(self) -> int:
         return self.settings.participants(len(self.roster.names))
 
@@ -71,9 +76,12 @@ class Federation:
             ClientSettings, learning_rate=settings.learning_rate * min(1, _HARMLESS_WINDOW / usual)
         )
 
-    def layouts(self, *, joint: bool) -> list[Layout]:
-        client, server = Layout.of(self.halves.client, CLIENT), Layout.of(self.halves.server, SERVER)
-        return [client + server] if joint or self.halves.frozen else [client, server]
+    def layouts(self, *, joint: bool) -> list[WeightLayout]:
+        client, server = (
+            WeightLayout.of(self.halves.client, CLIENT),
+            WeightLayout.of(self.halves.server, SERVER),
+        )
+        return [client + server] if joint or not self.mode.trains_client else [client, server]
 
     def weights(self) -> Weights:
         joined = prefixed(self.halves.client.state_dict(), CLIENT) | prefixed(

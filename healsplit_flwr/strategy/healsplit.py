@@ -8,9 +8,9 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from healsplit_flwr.aggregation.guard import Contribution, guarded_average
-from healsplit_flwr.aggregation.layout import Layout, prefixed, within
+from healsplit_flwr.aggregation.weights import WeightLayout, prefixed, within
 from healsplit_flwr.config.server import MIN_CLIENTS
-from healsplit_flwr.defense.verdicts import rejected
+from healsplit_flwr.defense.sites.verdicts import rejected
 from healsplit_flwr.strategy.averaging import plain_average
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
@@ -29,7 +29,7 @@ class HealSplit(SplitStrategy):
     Without `substitute`, suspects are dropped instead of healed.
     """
 
-    records = mends = True
+    records = repairs = True
 
     def __init__(self, federation: Federation, *, substitute: bool = True) -> None:
         super().__init__(federation)
@@ -74,7 +74,7 @@ class HealSplit(SplitStrategy):
         client_half, outliers = guarded_average(
             within(start, CLIENT),
             {name: part for name, part in trusted.items() if name not in faults},
-            Layout.of(federation.halves.client),
+            WeightLayout.of(federation.halves.client),
             reject_factor=settings.reject_factor,
         )
         for name, why in (faults | outliers).items():

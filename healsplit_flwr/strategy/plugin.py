@@ -14,7 +14,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from flwr.supercore.differential_privacy import KEY_CLIPPING_NORM
 
-from healsplit_flwr.aggregation.layout import Layout, find_defect
+from healsplit_flwr.aggregation.weights import WeightLayout, find_defect
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import Federation, MissedQuorum
@@ -115,7 +115,9 @@ class PluginStrategy(SplitStrategy):
             )
         return weights
 
-    def _taken(self, result: Weights, start: Weights, layout: Layout, models: Sequence[Weights]) -> Weights:
+    def _taken(
+        self, result: Weights, start: Weights, layout: WeightLayout, models: Sequence[Weights]
+    ) -> Weights:
         names = layout.parameters + layout.buffers
         for name in names:
             if name not in result or result[name].shape != start[name].shape:
@@ -163,7 +165,7 @@ def _node_id(name: str) -> int:
     return derive_seed("node", name)
 
 
-def _shown(weights: Weights, layout: Layout) -> ArrayRecord:
+def _shown(weights: Weights, layout: WeightLayout) -> ArrayRecord:
     # In float32, distances between whole models cancel to noise, and Krum picks the wrong client.
     names = set(layout.parameters + layout.buffers)
     return to_record({name: weights[name].double() for name in sorted(names)})

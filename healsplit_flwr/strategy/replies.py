@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from flwr.app import Error, Message
 from flwr.common.constant import ErrorCode
 
-from healsplit_flwr.aggregation.layout import find_defect
+from healsplit_flwr.aggregation.weights import find_defect
 from healsplit_flwr.errors import last_line
+from healsplit_flwr.support.release import RELEASE
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Weights
@@ -30,6 +31,8 @@ def failure(reply: Message | None, tally: pb.Tally) -> str:
     """Why a client did not finish, or an empty string."""
     if reply is None or (reply.has_error() and reply.error.code in EXPIRED):
         return "it did not answer before the deadline"
+    if reply.has_error() and reply.error.code == ErrorCode.LOAD_CLIENT_APP_EXCEPTION:
+        return f"it cannot load the app of release {RELEASE!r}, which it must have: {cause_of(reply.error)}"
     if reply.has_error():
         refused = f"{tally.failure}; " if tally.samples and tally.failure else ""
         return f"{refused}its node reported: {cause_of(reply.error)}"

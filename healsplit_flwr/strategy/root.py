@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from healsplit_flwr.aggregation.layout import Layout
+from healsplit_flwr.aggregation.weights import WeightLayout
 from healsplit_flwr.data.source import first_few
-from healsplit_flwr.defense.detection.tas import FEWEST_SAMPLES
+from healsplit_flwr.defense.graph.tas import FEWEST_SAMPLES
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.split.learner import Learner
 from healsplit_flwr.split.loss import task_loss
@@ -54,7 +54,7 @@ def smashed_root(
     )
     clean = Learner(copy.deepcopy(client), settings, seed=seed)
     usual = place(copy.deepcopy(client).eval(), find_device(settings.device))
-    usual.load_state_dict(client.state_dict() | Layout.of(client).median_buffers(client_halves))
+    usual.load_state_dict(client.state_dict() | WeightLayout.of(client).median_buffers(client_halves))
     with seeded(seed):
         return [
             Record(torch.cat([encode(batch.clone()) for batch in batches]), labels)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from healsplit_flwr.aggregation.layout import prefixed
 from healsplit_flwr.aggregation.rules import Rule, Updates
+from healsplit_flwr.aggregation.weights import prefixed
 from healsplit_flwr.split.loop import train_locally
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation

@@ -14,9 +14,9 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from healsplit_flwr.config.hosts import HostFile
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.release import RELEASE
 
-PROTOCOL = "1"
-PROTOCOL_KEY = "healsplit-protocol"
+RELEASE_KEY = "healsplit-release"
 CLIENT_KEY = "healsplit-client-bin"
 SECRET_KEY = "authorization"
 
@@ -121,4 +121,4 @@ _IDLE: dict[Endpoint, grpc.Channel] = {}
 
 
 def call_metadata(secret: str, client: str = "") -> tuple[tuple[str, str | bytes], ...]:
-    return (PROTOCOL_KEY, PROTOCOL), (SECRET_KEY, f"Bearer {secret}"), (CLIENT_KEY, client.encode())
+    return (RELEASE_KEY, RELEASE), (SECRET_KEY, f"Bearer {secret}"), (CLIENT_KEY, client.encode())

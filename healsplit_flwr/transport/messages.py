@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings
-from healsplit_flwr.config.base import later
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.release import RELEASE, mismatch
 from healsplit_flwr.types import Task, Weights
 
 ARRAYS, METRICS, EXAMPLES = "arrays", "metrics", "num-examples"
@@ -33,10 +34,11 @@ class Order(BaseModel):
     proximal_mu: float
     settings: ClientSettings
     task: Task
-    frozen: str = later("")
+    mode: str = "STREAMING"
+    frozen: str = ""
     """The hash of a frozen client half."""
-    window: int = later(1, ge=1)
-    """Batches in flight. A site on release 0.1.0 ignores it."""
+    window: int = Field(default=1, ge=1)
+    """Batches in flight."""
 
 
 class Role(BaseModel):
@@ -50,11 +52,13 @@ class Role(BaseModel):
 
 
 def attach(content: RecordDict, part: Order | Role) -> None:
-    content[type(part).__name__.lower()] = ConfigRecord({"json": part.model_dump_json()})
+    content[type(part).__name__.lower()] = ConfigRecord({"json": part.model_dump_json(), "release": RELEASE})
 
 
 def read_order(content: RecordDict) -> tuple[Order, Role | None]:
     records = content.config_records
+    if reason := mismatch("this site", "the coordinator", records["order"].get("release")):
+        raise HealSplitError(reason)
     role = Role.model_validate_json(str(records["role"]["json"])) if "role" in records else None
     return Order.model_validate_json(str(records["order"]["json"])), role
 

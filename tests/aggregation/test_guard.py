@@ -3,9 +3,9 @@ import torch
 from torch import nn
 
 from healsplit_flwr.aggregation.guard import Contribution, guarded_average
-from healsplit_flwr.aggregation.layout import Layout
+from healsplit_flwr.aggregation.weights import WeightLayout
 
-LAYOUT = Layout(("w",), ("mean",))
+LAYOUT = WeightLayout(("w",), ("mean",))
 
 
 def model(w, mean=0.0, counter=7):
@@ -51,4 +51,4 @@ def test_two_clients_are_simply_averaged():
 def test_a_layout_leaves_out_counters_and_frozen_weights():
     norm = nn.BatchNorm1d(2)
     norm.bias.requires_grad_(False)
-    assert Layout.of(norm) == Layout(("weight",), ("running_mean", "running_var"))
+    assert WeightLayout.of(norm) == WeightLayout(("weight",), ("running_mean", "running_var"))

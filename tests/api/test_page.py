@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import pkgutil
 import re
 import subprocess
 import sys
@@ -46,3 +47,8 @@ def test_importing_the_package_loads_no_library():
     heavy = "{'torch', 'flwr', 'pandas', 'numpy', 'pydantic'}"
     code = f"import sys, healsplit_flwr as h; print({heavy} & sys.modules.keys(), 'run' in dir(h))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set() True\n"
+
+
+def test_no_module_hides_a_public_name():
+    modules = {module.name for module in pkgutil.iter_modules(healsplit_flwr.__path__)}
+    assert not modules & set(healsplit_flwr.__all__)

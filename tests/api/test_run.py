@@ -13,10 +13,10 @@ from flwr.serverapp.strategy import FedProx
 
 from healsplit_flwr import HealSplitError, open_run, run
 from healsplit_flwr.config import DefenseSettings
-from healsplit_flwr.data import load_dataset
-from healsplit_flwr.launch import run as launching
-from healsplit_flwr.launch.values import plain_settings
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.config.keywords import plain_settings
+from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.runs.folder import RunFolder
+from healsplit_flwr.runtime import launch as launching
 from healsplit_flwr.simulation.runs import simulate
 from healsplit_flwr.support.references import lasting_reference
 from tests.helpers.local import LocalGrid

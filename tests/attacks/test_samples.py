@@ -4,12 +4,12 @@ from torch.nn import functional
 
 from healsplit_flwr.attacks import AttackContext
 from healsplit_flwr.attacks.adaptive import affordable
-from healsplit_flwr.attacks.campaign import Campaign
+from healsplit_flwr.attacks.hooks import AttackHooks
 from healsplit_flwr.attacks.registry import ATTACKS, build_attacks
 from healsplit_flwr.attacks.surrogate import surrogate
 from healsplit_flwr.config import DefenseSettings, load_settings
-from healsplit_flwr.data import load_dataset
-from healsplit_flwr.defense.detection.survey import RoundGraph
+from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.defense.graph.scoring import RoundGraph
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
 from healsplit_flwr.support.seeds import generator
@@ -38,7 +38,7 @@ class Attacker:
             generator(client, round),
             5,
         )
-        self.campaign = Campaign(
+        self.campaign = AttackHooks(
             build_attacks(settings, data.task), self.context, client=client, samples=len(ROWS)
         )
         self.images, self.labels = data.subset(data.test[::5]).batch(ROWS)

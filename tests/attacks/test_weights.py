@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from healsplit_flwr.aggregation.guard import Contribution, guarded_average
-from healsplit_flwr.aggregation.layout import Layout
+from healsplit_flwr.aggregation.weights import WeightLayout
 from healsplit_flwr.attacks import Overview
 from healsplit_flwr.attacks.weights import Alie, Ascent, Ipm, MinMax
 from healsplit_flwr.config import DefenseSettings
@@ -18,7 +18,7 @@ def overview(honest, uphill=None):
 
 def test_own_updates_are_changed_and_buffers_are_not():
     flipping, shaking = Attacker("sign-flip"), Attacker("wp")
-    start, layout = flipping.context.start, Layout.of(flipping.context.halves.client)
+    start, layout = flipping.context.start, WeightLayout.of(flipping.context.halves.client)
     trained = start | layout.moved(start, torch.full_like(layout.vector(start), 0.25))
     flipped, shaken = flipping.campaign.weights(trained), shaking.campaign.weights(trained)
     assert torch.allclose(layout.updates(start, [flipped]), torch.tensor(-0.25))
@@ -50,5 +50,7 @@ def test_ascent_stays_just_inside_the_real_guard(seed):
     for strength, rejections in ((0.95, 0), (1.05, 2)):
         update = Ascent(strength=strength).collude(overview(honest, uphill))
         parts = {str(n): Contribution({"w": w}, 1) for n, w in enumerate([*honest, update, update])}
-        _, rejected = guarded_average({"w": torch.zeros(200)}, parts, Layout(("w",), ()), reject_factor=4)
+        _, rejected = guarded_average(
+            {"w": torch.zeros(200)}, parts, WeightLayout(("w",), ()), reject_factor=4
+        )
         assert len(rejected) == rejections and torch.cosine_similarity(update, uphill, 0) > 0.95

@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-from importlib import metadata
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -10,9 +11,9 @@ from healsplit_flwr.attacks.registry import ATTACKS
 from healsplit_flwr.cli import main
 from healsplit_flwr.cli.listing import registered
 from healsplit_flwr.config.choices import choices
-from healsplit_flwr.data import DATASETS
-from healsplit_flwr.launch import run
+from healsplit_flwr.data.registry import DATASETS
 from healsplit_flwr.models import MODELS
+from healsplit_flwr.runtime import launch as run
 from healsplit_flwr.strategy.registry import STRATEGIES
 
 
@@ -87,23 +88,23 @@ def test_check_takes_a_runs_flags(healsplit, capsys):
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("line", "code", "shown"),
     [
-        "--help",
-        "run --help",
-        "list",
-        "run --rounds 0",
-        "run --strategy krun",
-        "check --model cn",
-        "bench --attack lpp",
+        ("--help", 0, "Poison-resistant split federated learning"),
+        ("run --help", 0, "Train a split model"),
+        ("list", 0, "Strategies"),
+        ("run --rounds 0", 1, "Error: Bad value '0' for 'rounds'"),
+        ("run --strategy krun", 1, "Error: Unknown strategy 'krun'. Did you mean 'krum'?"),
+        ("check --model cn", 1, "Error: Unknown model 'cn'. Did you mean 'cnn'?"),
+        ("bench --attack lpp", 1, "Error: Unknown attack 'lpp'. Did you mean 'lp'?"),
     ],
 )
-def test_help_and_refusals_import_neither_torch_nor_flower(line, tmp_path):
+def test_help_and_refusals_import_neither_torch_nor_flower(line, code, shown, tmp_path):
     command = [sys.executable, "-X", "importtime", "-c", "from healsplit_flwr.cli import main; main()"]
     done = subprocess.run(command + line.split(), cwd=tmp_path, capture_output=True, text=True)
     imported = {row.split("|")[-1].strip() for row in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"torch", "flwr"}
-    assert done.stdout or "Error: " in done.stderr
+    assert done.returncode == code and shown in (done.stderr if code else done.stdout)
 
 
 def test_the_listed_choices_are_the_registered_ones():
@@ -112,4 +113,5 @@ def test_the_listed_choices_are_the_registered_ones():
 
 def test_there_is_a_version(healsplit, capsys):
     assert healsplit("--version") == 0
-    assert capsys.readouterr().out.split() == ["healsplit", metadata.version("healsplit-flwr")]
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert capsys.readouterr().out.split() == ["healsplit", project["version"]]

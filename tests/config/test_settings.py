@@ -8,7 +8,7 @@ import torch
 
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.sources import every_value, flatten, parse_assignment
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.support.state import pack, unpack
 
 ROOT = Path(__file__).parents[2]

@@ -14,7 +14,7 @@ from healsplit_flwr.config.choices import check_choices
 from healsplit_flwr.config.sources import parse_assignment, read_toml
 from healsplit_flwr.coordinator.plan import check_names
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting.folder import resume_command
+from healsplit_flwr.runs.folder import resume_command
 from tests.config.test_settings import KEYS
 
 ODD = ["", "~nobody-here/x", "a\0b", "x" * 5000, "a/" * 3000, ":", "a.py:", "[" * 2000, "{", "1e999", "C:\\x"]

@@ -7,11 +7,11 @@ from PIL import Image
 from healsplit_flwr import open_run
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.coordinator.plan import plan_deployment, plan_simulation
-from healsplit_flwr.data import load_dataset
+from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.launch.display import show_summary
-from healsplit_flwr.reporting.folder import RunFolder
-from healsplit_flwr.reporting.report import write_report
+from healsplit_flwr.report.terminal import show_summary
+from healsplit_flwr.report.writing import write_report
+from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.simulation.runs import simulate
 from tests.helpers.local import LocalGrid, run_locally
 
@@ -116,7 +116,7 @@ def root_folder(tmp_path):
     digits = load_dataset(Settings())
     for row in digits.test[::25]:
         (folder := tmp_path / "root" / str(digits.labels[row])).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(digits.pixels[row, 0]).save(folder / f"{row}.png")
+        Image.fromarray(digits.values[row, 0]).save(folder / f"{row}.png")
     return tmp_path / "root"
 
 

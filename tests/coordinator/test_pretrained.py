@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file
 
 from healsplit_flwr import HealSplitError, open_run
-from healsplit_flwr.data import normalize, read_image
-from healsplit_flwr.reporting.checkpoints import Checkpoints
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.data.readers.images import normalize, read_image
+from healsplit_flwr.runs.checkpoints import Checkpoints
+from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.simulation.runs import simulate
 from tests.helpers.local import LocalGrid, run_locally
 from tests.helpers.pretrained import MEAN, shop_settings, tiny_vit

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting.checkpoints import Checkpoints
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.runs.checkpoints import Checkpoints
+from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.simulation.runs import simulate
 from tests.helpers.local import LocalGrid, run_locally
 
@@ -81,8 +81,8 @@ def test_a_truncated_checkpoint_is_named_and_the_one_before_is_used(control, fol
 
 def test_a_checkpoint_of_a_newer_format_is_refused_by_name(control, folder):
     path = folder.path / "checkpoints/round-000002.checkpoint"
-    path.write_bytes(path.read_bytes().replace(b'"format": 1', b'"format": 2', 1))
-    with pytest.raises(HealSplitError, match=r"round-000002\.checkpoint has checkpoint format 2"):
+    path.write_bytes(path.read_bytes().replace(b'"format": 2', b'"format": 3', 1))
+    with pytest.raises(HealSplitError, match=r"round-000002\.checkpoint has checkpoint format 3"):
         simulate(LocalGrid(), folder, control)
     assert len(folder.lines("metrics.jsonl")) == 2
 

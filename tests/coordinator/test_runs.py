@@ -7,7 +7,7 @@ import pytest
 
 from healsplit_flwr.attacks.registry import ATTACKS
 from healsplit_flwr.config import Settings
-from healsplit_flwr.reporting.checkpoints import Checkpoints
+from healsplit_flwr.runs.checkpoints import Checkpoints
 from healsplit_flwr.strategy import HealSplit
 from healsplit_flwr.transport.control import Control
 from tests.helpers.local import LocalGrid, run_locally

@@ -12,8 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from healsplit_flwr import HealSplitError, open_run
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.coordinator.plan import plan_simulation
-from healsplit_flwr.data import load_dataset
-from healsplit_flwr.launch.run import new_settings
+from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.runtime.launch import new_settings
 from tests.helpers.local import run_locally
 from tests.helpers.pretrained import SHOPS, shop_settings
 from tests.release.harness import Grid, healsplit, succeed
@@ -149,5 +149,5 @@ def test_own_data_is_attacked_only_on_request(photos):
     plan = plan_simulation(load_settings(own, {"attack": "lp"}))
     assert (
         "1 of 5 clients attack with lp (lp: label poisoning)" in plan.headline
-        and list(plan.cast.shards) == SHOPS
+        and list(plan.population.shards) == SHOPS
     )

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data import load_dataset
+from healsplit_flwr.data.loading import load_dataset
 
 
 @pytest.fixture(autouse=True)

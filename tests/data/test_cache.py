@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data import decoding, inspect_dataset
+from healsplit_flwr.data.readers import decoding
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.preflight.inspection import inspect_dataset
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def test_clients_that_start_together_decode_once_and_map_one_file(afresh, monkey
     read, original = [], decoding.read_image
     monkeypatch.setattr(decoding, "read_image", lambda path, task: read.append(path) or original(path, task))
     with ThreadPoolExecutor(4) as pool:
-        pixels = [found.dataset.pixels for found in pool.map(afresh, range(4))]
+        pixels = [found.dataset.values for found in pool.map(afresh, range(4))]
     assert len(read) == 2
     assert all(isinstance(array, np.memmap) and not array.flags.writeable for array in pixels)
     assert len({array.filename for array in pixels}) == 1
@@ -31,7 +32,7 @@ def test_a_repaired_file_is_read_again(afresh, tmp_path, paint):
     (tmp_path / "b/2.png").write_text("oops")
     assert len(afresh().unreadable) == 1
     paint("b/2.png", 9)
-    assert afresh().dataset.pixels[:, 0, 0, 0].tolist() == [1, 9]
+    assert afresh().dataset.values[:, 0, 0, 0].tolist() == [1, 9]
 
 
 def test_running_out_of_memory_is_not_remembered_as_a_bad_file(afresh, monkeypatch):
@@ -41,7 +42,7 @@ def test_running_out_of_memory_is_not_remembered_as_a_bad_file(afresh, monkeypat
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
         patch.setattr(Image, "open", exhausted)
         afresh()
-    assert afresh().dataset.pixels[:, 0, 0, 0].tolist() == [1, 2]
+    assert afresh().dataset.values[:, 0, 0, 0].tolist() == [1, 2]
 
 
 def test_a_damaged_entry_is_named(afresh, cache):

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data import Dataset, partition
+from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.partitions import partition
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.types import Task
 

@@ -6,8 +6,8 @@ from healsplit_flwr.config import DefenseSettings, load_settings
 from healsplit_flwr.coordinator.plan import check_names
 from healsplit_flwr.defense import Defense
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting.checkpoints import Checkpoints
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.runs.checkpoints import Checkpoints
+from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.simulation.runs import simulate
 from tests.helpers.digits import honest_records, mislabeled, trained_model
 from tests.helpers.local import LocalGrid, run_locally

@@ -9,7 +9,7 @@ from functools import cache
 import torch
 
 from healsplit_flwr.config import Settings
-from healsplit_flwr.data import load_dataset
+from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.split.loop import train_locally
 from healsplit_flwr.support.seeds import generator

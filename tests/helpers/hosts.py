@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from healsplit_flwr.simulation.workspace import private_environment
+from healsplit_flwr.runtime.workspace import private_environment
 
 PATIENCE = 900
 
@@ -155,7 +155,7 @@ class Network:
         """Packets vanish, and neither end is told."""
         self._switch.ip(f"link set dev {name} nomaster")
 
-    def mend(self, name):
+    def repair(self, name):
         self._switch.ip(f"link set dev {name} master switch")
 
     def close(self):

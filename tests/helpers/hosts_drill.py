@@ -1,7 +1,7 @@
 """A run on the guide's deployment that a test steps through."""
 
-from healsplit_flwr.reporting.checkpoints import Checkpoints
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.runs.checkpoints import Checkpoints
+from healsplit_flwr.runs.folder import RunFolder
 from tests.helpers.hosts import PATIENCE, wait_for
 from tests.helpers.hosts_guide import SITES, typed
 from tests.helpers.hosts_pause import PAUSE

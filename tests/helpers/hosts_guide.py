@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from healsplit_flwr.config import ClientSettings
-from healsplit_flwr.data import load_dataset
+from healsplit_flwr.data.loading import load_dataset
 from tests.helpers.hosts import Network, wait_for
 
 GUIDE = Path(__file__).parents[2] / "docs" / "deployment.md"

@@ -1,4 +1,4 @@
-"""Holding a client in mid-round, so that a fault strikes at the same point on a machine of any speed."""
+"""Deposit a client in mid-round, so that a fault strikes at the same point on a machine of any speed."""
 
 import time
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from client_app.app import app
 from healsplit_flwr.config import load_settings
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.simulation.runs import simulate
 from healsplit_flwr.transport.messages import read_order
 
@@ -24,15 +24,15 @@ class LocalGrid:
         return [7, 8]
 
     def send_and_receive(self, messages, timeout=None):
-        replies = []
-        for message in self._order(messages):
-            message.metadata.__dict__["_message_id"] = str(uuid.uuid4())
-            try:
-                reply = app(message, Context(1, message.metadata.dst_node_id, {}, RecordDict(), {}))
-            except Exception as error:
-                reply = Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, repr(error)), reply_to=message)
-            replies.append(self._tamper(read_order(message.content)[0], reply))
+        replies = [self._tamper(read_order(m.content)[0], self.ask(m)) for m in self._order(messages)]
         return [reply for reply in replies if reply is not None]
+
+    def ask(self, message):
+        message.metadata.__dict__["_message_id"] = str(uuid.uuid4())
+        try:
+            return app(message, Context(1, message.metadata.dst_node_id, {}, RecordDict(), {}))
+        except Exception as error:
+            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, repr(error)), reply_to=message)
 
 
 def run_locally(control, out, settings, grid=None):

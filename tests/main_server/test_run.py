@@ -2,7 +2,7 @@ import gc
 import weakref
 
 from healsplit_flwr.config import Limits, load_settings
-from healsplit_flwr.data import describe_task
+from healsplit_flwr.data.tasks import describe_task
 from healsplit_flwr.main_server.run import Run
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 

@@ -2,12 +2,12 @@ import psutil
 import torch
 
 from healsplit_flwr.main_server.recorder import Recorder
-from healsplit_flwr.main_server.spill import Spill
+from healsplit_flwr.main_server.spill import spilled
 from healsplit_flwr.support.compute import in_parallel
 
 
 def test_weights_come_back_as_they_were_from_many_threads():
-    spill, rng = Spill(), torch.Generator().manual_seed(0)
+    rng = torch.Generator().manual_seed(0)
     originals = [
         {
             "weight": torch.randn(2, 3, 4, 5, generator=rng).contiguous(memory_format=torch.channels_last),
@@ -18,12 +18,7 @@ def test_weights_come_back_as_they_were_from_many_threads():
         for number in range(40)
     ]
 
-    def round_trip(weights):
-        kept = spill.keep(weights)
-        kept["weight"].zero_()  # A reader's changes stay its own.
-        return kept
-
-    for kept, original in zip(in_parallel(round_trip, originals), originals, strict=True):
+    for kept, original in zip(in_parallel(spilled, originals), originals, strict=True):
         torch.testing.assert_close(dict(kept), original, rtol=0, atol=0)
 
 

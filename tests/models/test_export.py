@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from healsplit_flwr.config.groups import ModelSettings
-from healsplit_flwr.data import normalize, read_image
+from healsplit_flwr.data.readers.images import normalize, read_image
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.models.base import evaluating
@@ -83,6 +83,9 @@ def test_torch_alone_reproduces_the_runs_predictions(trained, own_model, task, s
         "size": 28,
         "mean": [0.5, 0.4, 0.3],
         "std": [0.2, 0.25, 0.3],
+        "interpolation": "bilinear",
+        "kind": "image",
+        "layout": None,
     }
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from healsplit_flwr.reporting.folder import METRICS, VERDICTS, RunFolder
+from healsplit_flwr.runs.folder import METRICS, VERDICTS, RunFolder
 from tests.helpers.hosts import PATIENCE, can_isolate, events, kill_tree, wait_for
 from tests.helpers.hosts_drill import Drill, train
 from tests.helpers.hosts_guide import POISONER, Hospitals, typed
@@ -90,7 +90,7 @@ def test_no_fault_loses_a_committed_round(hospitals):
     hospitals.network.cut("bern")
     drill.release("basel", "bern")
     drill.await_pause(4, "basel")
-    hospitals.network.mend("bern")
+    hospitals.network.repair("bern")
     hospitals.await_sites()
     assert remembered and drill.history("bern") == remembered
     committed = drill.folder.lines(METRICS), drill.folder.lines(VERDICTS)

@@ -8,7 +8,7 @@ import httpx
 import pytest
 import tomli_w
 
-from healsplit_flwr.reporting.folder import METRICS, VERDICTS, RunFolder
+from healsplit_flwr.runs.folder import METRICS, VERDICTS, RunFolder
 from tests.helpers.hosts import PATIENCE, Host, free_ports, wait_for
 from tests.helpers.hosts_secrets import leaks, secrets_in
 from tests.helpers.rows import patients

@@ -31,7 +31,7 @@ from client_app.app import app as client_app
 from healsplit_flwr import cli
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile, MainServerFile, SiteFile
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.runs.folder import RunFolder
 from main_server.app import main as main_server_command  # noqa: F401 (the tests take it from here)
 from server_app.app import app as server_app
 from tests.helpers.hosts import Host, IsolatedHost, can_isolate, free_ports  # noqa: F401 (likewise)
@@ -127,7 +127,7 @@ def sharing_main_server(control):
 
 def without_reports():
     """Within this, no report is drawn. Each takes more than a second."""
-    importlib.import_module("healsplit_flwr.reporting.report")  # The package imports it late.
+    importlib.import_module("healsplit_flwr.report.writing")  # The package imports it late.
     return _replaced("write_report", lambda folder, *_, **__: folder / "report/report.html")
 
 

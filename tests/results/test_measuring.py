@@ -4,7 +4,7 @@ import pytest
 
 from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting.folder import RunFolder
+from healsplit_flwr.runs.folder import RunFolder
 from results.measured import figures_of
 from results.peers import as_sent
 from results.sweep import measure, pin_origin

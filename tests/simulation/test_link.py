@@ -8,10 +8,11 @@ import pytest
 
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.settings import Link
-from healsplit_flwr.coordinator.plan import check_deployment, plan_simulation
+from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.coordinator.windows import window_for
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.simulation.capacity import federation_config
+from healsplit_flwr.preflight.plans import check_deployment
+from healsplit_flwr.runtime.capacity import federation_config
 from healsplit_flwr.simulation.clients import SimulatedRoster
 from healsplit_flwr.simulation.relay import relayed
 from healsplit_flwr.simulation.runs import simulate

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from healsplit_flwr.config import TrainingSettings
-from healsplit_flwr.split.refit import Share, balanced, refit
+from healsplit_flwr.split.refit import RefitSamples, balanced, refit
 from healsplit_flwr.types import Record
 
 
@@ -22,15 +22,17 @@ def refitted_bias(*shares):
 def test_one_step_worked_on_paper():
     # 128 samples make one step. Its gradient is (-1/2, 1/2), at a quarter of the learning rate.
     record = Record(torch.zeros(256, 1), (torch.arange(256) >= 128).long())
-    assert refitted_bias(Share(record, torch.arange(128), 128)).tolist() == pytest.approx([0.05, -0.05])
+    assert refitted_bias(RefitSamples(record, torch.arange(128), 128)).tolist() == pytest.approx(
+        [0.05, -0.05]
+    )
 
 
 def test_a_flood_counts_by_its_weight_and_not_by_its_samples():
     zeros, ones = (
         Record(torch.zeros(size, 1), torch.full((size,), label)) for label, size in enumerate([2000, 20_000])
     )
-    assert refitted_bias(Share.whole(zeros), Share(ones, torch.arange(20_000), 1))[0] > 1
+    assert refitted_bias(RefitSamples.whole(zeros), RefitSamples(ones, torch.arange(20_000), 1))[0] > 1
 
 
 def test_too_few_samples_for_a_step_change_nothing():
-    assert not refitted_bias(Share.whole(Record(torch.zeros(100, 1), torch.zeros(100).long()))).any()
+    assert not refitted_bias(RefitSamples.whole(Record(torch.zeros(100, 1), torch.zeros(100).long()))).any()

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from healsplit_flwr.config import Settings
-from healsplit_flwr.data import load_dataset
+from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.split.learner import Learner, Replica
 from healsplit_flwr.split.loop import train_client

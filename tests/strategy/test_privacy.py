@@ -3,8 +3,8 @@ import pytest
 from healsplit_flwr.config import load_settings
 from healsplit_flwr.coordinator.plan import check_names
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.reporting.cautions import cautions
-from healsplit_flwr.reporting.report import write_report
+from healsplit_flwr.report.cautions import cautions
+from healsplit_flwr.report.writing import write_report
 from tests.helpers.local import LocalGrid, run_locally
 
 SETTINGS = {"clients": 4, "rounds": 2, "samples-per-round": 64, "attack": "none", "evaluation-interval": 9}

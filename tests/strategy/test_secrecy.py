@@ -6,8 +6,8 @@ from types import FunctionType, ModuleType
 import pytest
 
 from healsplit_flwr.config import AttackSettings
-from healsplit_flwr.coordinator.plan import Cast
-from healsplit_flwr.data import Dataset
+from healsplit_flwr.coordinator.plan import Population
+from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.simulation.clients import Simulation
 from healsplit_flwr.strategy import SplitStrategy
 from tests.helpers.local import run_locally
@@ -26,7 +26,7 @@ def reachable(start):
 
 
 def tells_the_truth(item):
-    return isinstance(item, Cast | Simulation | AttackSettings) or (
+    return isinstance(item, Population | Simulation | AttackSettings) or (
         isinstance(item, Dataset) and len(item.labels) > SETTINGS["root-samples"]
     )
 

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from healsplit_flwr.config import Limits
-from healsplit_flwr.main_server.rules import BatchRules
+from healsplit_flwr.main_server.validation import BatchValidator
 from healsplit_flwr.transport.codec import (
     CHUNK_BYTES,
     MalformedTensor,
@@ -89,7 +89,7 @@ def mutated(data, rng):
 
 
 def test_a_fuzzed_batch_is_refused_or_safe_to_train_on():
-    rules, rng, outcomes = BatchRules((2, 3), 3, 4, Limits()), random.Random(2), Counter()
+    rules, rng, outcomes = BatchValidator((2, 3), 3, 4, Limits()), random.Random(2), Counter()
     valid = pb.Batch(smashed=encode(torch.ones(2, 2, 3)), labels=encode(torch.tensor([0, 2])))
     for _ in range(TRIALS):
         try:

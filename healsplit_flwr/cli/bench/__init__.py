@@ -10,8 +10,8 @@ from healsplit_flwr.cli.options import Layers, with_settings
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.choices import check_choices
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.launch.display import console
-from healsplit_flwr.reporting.folder import RunFolder, fresh_path
+from healsplit_flwr.report.terminal import console
+from healsplit_flwr.runs.folder import RunFolder, fresh_path
 
 
 class Measure(StrEnum):

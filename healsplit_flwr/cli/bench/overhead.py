@@ -14,10 +14,10 @@ from healsplit_flwr.cli.bench.playing import ratios, spread
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.launch.display import console
-from healsplit_flwr.reporting.folder import METRICS, RunFolder
-from healsplit_flwr.simulation.capacity import node_count
-from healsplit_flwr.simulation.flower import flwr_run
+from healsplit_flwr.report.terminal import console
+from healsplit_flwr.runs.folder import METRICS, RunFolder
+from healsplit_flwr.runtime.capacity import node_count
+from healsplit_flwr.runtime.flower import flwr_run
 
 _BARE = "healsplit_flwr.simulation.benchmark.bare"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from healsplit_flwr.cli.sweep import play, require_finished
 from healsplit_flwr.config import Settings
-from healsplit_flwr.reporting.sweep import Cell, SweepFolder
+from healsplit_flwr.runs.sweep import Cell, SweepFolder
 
 
 def repeated(cases: Mapping[str, Settings], repeats: int) -> dict[tuple[str, int], Cell]:

@@ -12,10 +12,10 @@ from rich.table import Table
 from healsplit_flwr.cli.bench.playing import play_cells, ratios, repeated, spread, warm_up
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.settings import Link
-from healsplit_flwr.launch.display import console
+from healsplit_flwr.report.terminal import console
+from healsplit_flwr.runtime.workspace import TUNING
 from healsplit_flwr.simulation.benchmark.local import plain_speed
 from healsplit_flwr.simulation.benchmark.rounds import PARTS, mean_round
-from healsplit_flwr.simulation.workspace import TUNING
 
 _PLAIN_SECONDS = 10
 _LINKS = Link(), Link(round_trip_ms=50), Link(round_trip_ms=150, mbit_per_second=100)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from healsplit_flwr.config.groups import ModelSettings
+from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.inputs import kind_of
 from healsplit_flwr.models.base import FROZEN, PRETRAINED, TRUNK_END, Pair, run_half
 from healsplit_flwr.models.frozen import Frozen
 from healsplit_flwr.models.hub.cuts import divide, find_cuts

@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from healsplit_flwr.data.kinds.text import as_text
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.inputs.text import as_text
 from healsplit_flwr.models.hub.files import TOKENIZER, WEIGHTS
 from healsplit_flwr.types import Task
 

@@ -7,7 +7,8 @@ from torch import nn
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
-from healsplit_flwr.data import Dataset, load_dataset
+from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.defense import Defense
 from healsplit_flwr.models import Halves
 from healsplit_flwr.split.loop import train_locally

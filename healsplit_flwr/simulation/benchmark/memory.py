@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from healsplit_flwr.reporting.folder import METRICS, RunFolder
+from healsplit_flwr.runs.folder import METRICS, RunFolder
 
 _PAUSE_SECONDS = 2
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from healsplit_flwr.reporting.folder import METRICS, RunFolder
+from healsplit_flwr.runs.folder import METRICS, RunFolder
 
 PARTS = ("client", "wire", "server", "Flower", "detection", "defense training", "replay", "aggregation")
 

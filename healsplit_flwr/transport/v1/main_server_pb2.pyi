@@ -96,14 +96,20 @@ class Chunk(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RoundSpec(_message.Message):
-    __slots__ = ("round", "clients", "proximal_mu", "record", "evaluate", "mend", "deposit", "learning_rate", "audit", "findings")
+    __slots__ = ("round", "clients", "proximal_mu", "record", "evaluate", "repair", "mode", "learning_rate", "audit", "findings")
+    class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STREAMING: _ClassVar[RoundSpec.Mode]
+        DEPOSITS: _ClassVar[RoundSpec.Mode]
+    STREAMING: RoundSpec.Mode
+    DEPOSITS: RoundSpec.Mode
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     PROXIMAL_MU_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
-    MEND_FIELD_NUMBER: _ClassVar[int]
-    DEPOSIT_FIELD_NUMBER: _ClassVar[int]
+    REPAIR_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
     LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
     AUDIT_FIELD_NUMBER: _ClassVar[int]
     FINDINGS_FIELD_NUMBER: _ClassVar[int]
@@ -112,12 +118,12 @@ class RoundSpec(_message.Message):
     proximal_mu: float
     record: bool
     evaluate: bool
-    mend: bool
-    deposit: bool
+    repair: bool
+    mode: RoundSpec.Mode
     learning_rate: float
     audit: bool
     findings: bool
-    def __init__(self, round: _Optional[int] = ..., clients: _Optional[_Iterable[str]] = ..., proximal_mu: _Optional[float] = ..., record: _Optional[bool] = ..., evaluate: _Optional[bool] = ..., mend: _Optional[bool] = ..., deposit: _Optional[bool] = ..., learning_rate: _Optional[float] = ..., audit: _Optional[bool] = ..., findings: _Optional[bool] = ...) -> None: ...
+    def __init__(self, round: _Optional[int] = ..., clients: _Optional[_Iterable[str]] = ..., proximal_mu: _Optional[float] = ..., record: _Optional[bool] = ..., evaluate: _Optional[bool] = ..., repair: _Optional[bool] = ..., mode: _Optional[_Union[RoundSpec.Mode, str]] = ..., learning_rate: _Optional[float] = ..., audit: _Optional[bool] = ..., findings: _Optional[bool] = ...) -> None: ...
 
 class Tokens(_message.Message):
     __slots__ = ("tokens",)

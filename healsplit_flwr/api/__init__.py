@@ -1,0 +1,94 @@
+"""Runs from Python."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from healsplit_flwr.api.in_memory import INDEX, is_in_memory, stored_data
+from healsplit_flwr.api.result import RunResult
+from healsplit_flwr.config import load_settings
+from healsplit_flwr.config.keywords import plain_settings
+from healsplit_flwr.config.sources import read_toml
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.runs.findings import read_findings
+from healsplit_flwr.runtime.audit import audit_data
+from healsplit_flwr.runtime.launch import launch
+from healsplit_flwr.support.environment import environment_kept
+from healsplit_flwr.support.paths import user_path
+from healsplit_flwr.support.plugins import being_imported, forget_files
+from healsplit_flwr.support.references import lasting_reference
+
+__all__ = ["RunResult", "audit", "open_run", "run"]
+
+
+def run(
+    config: str | PathLike[str] | None = None,
+    *,
+    resume: str | PathLike[str] | None = None,
+    deployment: str | PathLike[str] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> RunResult:
+    """Train a split model as `healsplit run` does. Keywords override the settings in the file `config`."""
+    if plugin := being_imported.get():  # Each process of the run would otherwise start another run.
+        raise HealSplitError(
+            f'{plugin} calls run() when it is imported. Put that call under `if __name__ == "__main__":`.'
+        )
+    forget_files()
+    layers = [read_toml(Path(config)) if config else {}]
+    data = settings.pop("dataset") if is_in_memory(settings.get("dataset")) else None
+    layers.append(plain_settings(settings, lasting_reference))
+    if data is not None:
+        layers.append(_stored(data, layers))
+    with environment_kept():
+        folder = launch(layers, resume=_path(resume), deployment=_path(deployment), progress=progress)
+    return RunResult(folder.path)
+
+
+def audit(
+    data: str | PathLike[str] | pd.DataFrame,
+    *,
+    out: str | PathLike[str] | None = None,
+    model: str | PathLike[str] | None = None,
+    image_size: int | None = None,
+    sites: bool = True,
+    progress: bool = True,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Do what `healsplit audit` does, and return the findings."""
+    name, layers = None if model is None else str(model), [plain_settings(settings, lasting_reference)]
+    if isinstance(data, pd.DataFrame):
+        layers.append(_stored(data, layers))
+        data = layers[-1]["data-dir"]
+    with environment_kept():
+        folder, _ = audit_data(
+            user_path(data),
+            layers,
+            out=_path(out),
+            model=name,
+            image_size=image_size,
+            sites=sites,
+            progress=progress,
+        )
+    return read_findings(folder)
+
+
+def open_run(folder: str | PathLike[str]) -> RunResult:
+    """Read a finished run."""
+    return RunResult(user_path(folder))
+
+
+def _stored(data: Any, layers: list[dict[str, Any]]) -> dict[str, Any]:
+    columns = load_settings(*layers).columns
+    stored = stored_data(data, label=columns.label, text=columns.text)
+    return (
+        stored | {"columns.id": columns.id, "columns.ignore": [*columns.ignore, INDEX]}
+        if columns.id
+        else stored
+    )
+
+
+def _path(value: str | PathLike[str] | None) -> Path | None:
+    return None if value is None else user_path(value)

@@ -1,0 +1,37 @@
+"""Samples that are there twice."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from healsplit_flwr.defense.graph.neighbors import among
+from healsplit_flwr.support.seeds import generator
+
+_LEAF, _TREES = 1024, 4
+_MOST_BITS = 0.04
+"""The part of their sketches in which two copies may differ."""
+_RIVALS = 20
+_BLOCK = 2048
+
+
+def duplicate_scores(words: Tensor, *, seed: int) -> Tensor:
+    """From sketches (samples, words). Both samples of a pair score alike."""
+    bits = torch.from_numpy(np.unpackbits(words.contiguous().numpy().view(np.uint8), axis=1))
+    rng = generator(seed, "trees")
+    nearest = torch.full((len(bits), 2), 0.5)
+    whole = len(bits) <= 8 * _LEAF
+    for _ in range((1 if whole else _TREES) if len(bits) > 1 else 0):
+        # In a large set, only the samples in one leaf of a random tree are compared.
+        leaves = [torch.arange(len(bits))]
+        while not whole and len(leaves[0]) > _LEAF:
+            direction = torch.randn(bits.shape[1], generator=rng)
+            along = torch.cat([block.float() @ direction for block in bits.split(_BLOCK)])
+            leaves = [half for rows in leaves for half in rows[along[rows].argsort()].chunk(2)]
+        for rows in leaves:
+            signs = (bits[rows] * 2.0 - 1) / bits.shape[1] ** 0.5
+            # Between such unit vectors, a quarter of the squared distance is the share of differing bits.
+            distances = among(signs, min(_RIVALS, len(rows) - 1)).squared_distances
+            nearest[rows] = nearest[rows].minimum(distances[:, [0, -1]] / 4)
+    # In a class of much the same outlines, a sample is close to many. A copy is far closer to one.
+    bar = (nearest[:, 1] / 5).clamp(0.5 / bits.shape[1], _MOST_BITS)
+    return 1 / (1 + (nearest[:, 0].clamp_min(0) / bar) ** 4)

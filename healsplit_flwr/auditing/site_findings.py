@@ -1,0 +1,49 @@
+"""One site's findings under its own names for samples and classes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from healsplit_flwr.data.dataset import UNKNOWN, Subset
+from healsplit_flwr.runs.findings import COLUMNS
+from healsplit_flwr.types import ISSUES, Findings
+
+
+@dataclass(frozen=True)
+class SiteFindings:
+    site: str
+    samples: Subset
+    labels: np.ndarray
+    """As the site sent them."""
+    findings: Findings
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Worst first. Its index is the row among the site's samples."""
+        found, dataset = self.findings, self.samples.dataset
+        rows, classes = found.rows.numpy(), np.array(dataset.task.classes, object)
+        issues = np.array(ISSUES, object)[found.issues.numpy()]
+        columns = (
+            [dataset.name(index) for index in self.samples.indices[rows].tolist()],
+            classes[self.labels[rows]],
+            issues,
+            np.where(issues == "label", classes[found.suggested.numpy()], ""),
+            found.scores.double().numpy(),
+        )
+        table = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)), index=rows)
+        return table.sort_values("score", ascending=False, kind="stable").round({"score": 3})
+
+    def tally(self) -> dict[str, int]:
+        """Of the samples whose true label is known: those that are wrong, reported, and both."""
+        dataset, found = self.samples.dataset, self.findings
+        true = (dataset.labels if dataset.true_labels is None else dataset.true_labels)[self.samples.indices]
+        wrong, chosen = (true != self.labels) & (true != UNKNOWN), found.issues == ISSUES.index("label")
+        rows, suggested = found.rows[chosen].numpy(), found.suggested[chosen].numpy()
+        return {
+            "wrong": int(wrong.sum()),
+            "reported": int((true[rows] != UNKNOWN).sum()),
+            "found": int(wrong[rows].sum()),
+            "suggested": int((wrong[rows] & (suggested == true[rows])).sum()),
+        }

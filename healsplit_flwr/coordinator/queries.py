@@ -1,0 +1,88 @@
+"""Asking the sites, before a run, what their samples look like and how far away they are."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+from healsplit_flwr.config import Settings
+from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.data.partitions import partition
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.strategy.replies import failure
+from healsplit_flwr.transport import messages
+from healsplit_flwr.transport.polling import send_and_receive
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
+from healsplit_flwr.types import Task
+
+T = TypeVar("T")
+log = logging.getLogger("flwr")
+_SLOWEST_MS, _LINK_SECONDS = 60_000, 120
+
+
+def describe_shards(settings: Settings, task: Task) -> list[Any]:
+    """A simulation's clients answer as sites would."""
+    dataset = load_dataset(shared := settings.for_clients())
+    shards = partition(dataset, shared).clients
+    return [kind_of(task).summarize(dataset.values, rows) for rows in shards if len(rows)]
+
+
+def describe_sites(grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task) -> list[Any]:
+    def read(content: RecordDict) -> Any:
+        return json.loads(str(content.config_records[messages.SUMMARY]["json"]))
+
+    summaries, causes = _ask(grid, nodes, messages.DESCRIBE, read, settings, task)
+    for name, cause in causes.items():
+        log.warning("%s does not describe its data: %s", name, cause)
+    if len(summaries) < max(1, settings.quorum * len(nodes)):
+        example = ": ".join(causes.popitem()) if causes else "no site is online"
+        raise HealSplitError(f"Only {len(summaries)} sites described their data. For example {example}")
+    return list(summaries.values())
+
+
+def time_links(grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task) -> dict[str, float]:
+    """Each site's own word for its round trip."""
+
+    def read(content: RecordDict) -> float:
+        value = content.metric_records[messages.METRICS][messages.ROUND_TRIP]
+        if isinstance(value, list) or not 0 <= value < _SLOWEST_MS:
+            raise ValueError("it is no time")
+        return value
+
+    brief = settings.only(Settings, round_timeout=min(settings.round_timeout, _LINK_SECONDS))
+    return _ask(grid, nodes, messages.LINK, read, brief, task)[0]
+
+
+def _ask(
+    grid: Grid,
+    nodes: Mapping[str, int],
+    kind: str,
+    read: Callable[[RecordDict], T],
+    settings: Settings,
+    task: Task,
+) -> tuple[dict[str, T], dict[str, str]]:
+    """Return the sites' answers, and for the others why there is none."""
+    sent, timeout, shared = {}, settings.round_timeout, settings.for_clients()
+    for name, node in sorted(nodes.items()):
+        content = RecordDict({messages.ARRAYS: messages.to_record({})})
+        order = messages.Order(
+            round=0, client=name, token="", timeout=timeout, proximal_mu=0, settings=shared, task=task
+        )
+        messages.attach(content, order)
+        sent[name] = Message(content, node, kind, ttl=timeout)
+    replies = send_and_receive(grid, list(sent.values()), timeout=timeout)
+    by_question = {reply.metadata.reply_to_message_id: reply for reply in replies}
+    answers, causes = {}, {}
+    for name, message in sent.items():
+        reply = by_question.get(message.metadata.message_id)
+        try:
+            if (cause := failure(reply, pb.Tally())) or reply is None:
+                raise ValueError(cause)
+            answers[name] = read(reply.content)
+        except (KeyError, RecursionError, ValueError) as error:
+            causes[name] = str(error)
+    return answers, causes

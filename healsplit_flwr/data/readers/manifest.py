@@ -1,0 +1,66 @@
+"""A user's images listed in a CSV file: path and label, and optionally group, site, split and true_label."""
+
+import os
+import unicodedata
+from pathlib import Path
+
+from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.data.readers.dicom import patients
+from healsplit_flwr.data.readers.tables import Row, names_in, read_table, row_error
+from healsplit_flwr.data.source import SPLIT_NAMES, Catalog, Source, data_path
+from healsplit_flwr.errors import HealSplitError
+
+_EXPECTED = "a CSV file with the columns path and label"
+
+
+def _read(settings: DataSettings, progress: bool) -> Catalog:
+    table = data_path(settings, _EXPECTED)
+    if table.is_dir():
+        raise HealSplitError(f"{table} is a folder. Set data-dir to {_EXPECTED}, or dataset to folder.")
+    rows = read_table(table, ("path", "label"), ("group", "site", "split", "true_label"))
+    images = [_locate(table.parent, row.cells["path"]) for row in rows]
+    first: dict[str, int] = {}
+    for image, row in zip(images, rows, strict=True):
+        # A repeated image could land on both sides of a split.
+        if (line := first.setdefault(os.path.normpath(image), row.line)) != row.line:
+            raise row_error(table, row.line, f"{row.cells['path']} is also on line {line}. Remove one row")
+    groups = names_in(table, rows, "group")
+    return Catalog(
+        images,
+        labels=[unicodedata.normalize("NFC", row.cells["label"]) for row in rows],
+        splits=_splits(table, rows, groups),
+        groups=[group or patient for group, patient in zip(groups, patients(images), strict=True)],
+        sites=names_in(table, rows, "site"),
+        names=[row.cells["path"] for row in rows],
+        true_labels=[unicodedata.normalize("NFC", row.cells["true_label"]) for row in rows],
+        lines=[row.line for row in rows],
+    )
+
+
+def _locate(folder: Path, written: str) -> Path:
+    """Find a path that may have been written on Windows, or with another system's encoding of accents."""
+    written = written.replace("\\", "/")
+    spellings = (written, unicodedata.normalize("NFC", written), unicodedata.normalize("NFD", written))
+    # Unlike Path.exists, this never raises: an impossible path is reported with the other bad images.
+    return next(filter(os.path.exists, (folder / spelling for spelling in spellings)), folder / written)
+
+
+def _splits(table: Path, rows: list[Row], groups: list[str]) -> list[str]:
+    if not any(row.cells["split"] for row in rows):
+        return []
+    splits = []
+    first: dict[str, tuple[str, int]] = {}
+    for row, group in zip(rows, groups, strict=True):
+        split = SPLIT_NAMES.get(row.cells["split"].lower())
+        if split is None:
+            problem = f"the split is {row.cells['split']!r}. Write train, validation or test in every row"
+            raise row_error(table, row.line, problem)
+        other, line = first.setdefault(group, (split, row.line))
+        if group and other != split:
+            problem = f"the group {group!r} is in {split} here and in {other} on line {line}. Keep it in one"
+            raise row_error(table, row.line, problem)
+        splits.append(split)
+    return splits
+
+
+MANIFEST = Source("Your images, listed in a CSV file with path and label", _read)

@@ -1,1 +1,0 @@
-"""Judging every sample that the clients hold, by heads that never saw it."""

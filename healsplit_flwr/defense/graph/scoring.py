@@ -1,0 +1,108 @@
+"""A round's graph, and the scores of a probe of every client's samples on it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from healsplit_flwr.config import DefenseSettings
+from healsplit_flwr.defense.graph.features import JointSpace, RawSpace, Space
+from healsplit_flwr.defense.graph.tas import Pool, Scorer, Scores, UniformScorer, WitnessScorer
+from healsplit_flwr.defense.graph.threshold import adaptive_threshold
+from healsplit_flwr.support.compute import device_of, in_parallel
+from healsplit_flwr.types import Record
+
+ROOT = ""
+"""The trusted samples' name among the witnesses. No client has it."""
+_READINGS: dict[str, tuple[Callable[..., Space], Callable[..., Scorer]]] = {
+    "witness": (JointSpace, WitnessScorer),
+    "uniform": (RawSpace, UniformScorer),
+}
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Some `rows` of a client's record, with their labels, features and scores."""
+
+    rows: Tensor
+    labels: Tensor
+    features: Tensor
+    scores: Scores
+
+
+class RoundGraph:
+    """The graph on a bounded pool from a bounded panel of witnesses. It scores any client's samples."""
+
+    def __init__(
+        self,
+        panel: Mapping[str, Record],
+        server_half: nn.Module,
+        classes: int,
+        settings: DefenseSettings,
+        *,
+        seed: int,
+    ) -> None:
+        space, scorer = _READINGS[settings.tas]
+        self._owners = {name: number for number, name in enumerate(panel)}
+        self._features = space(
+            torch.cat([record.smashed for record in panel.values()]), server_half, seed=seed
+        )
+        sizes = torch.tensor([len(record) for record in panel.values()])
+        labels = torch.cat([record.labels for record in panel.values()])
+        self._pooled = dict(zip(panel, self._features.pool.split(sizes.tolist()), strict=True))
+        owners = torch.arange(len(panel)).repeat_interleave(sizes)
+        self._scorer = scorer(
+            Pool(self._features.pool, labels, owners, device_of(server_half), self._owners.get(ROOT, -1)),
+            classes,
+            settings,
+        )
+
+    def score(self, name: str, record: Record) -> Scores:
+        return self._scorer(self._features(record.smashed), record.labels, self._owners.get(name, -1))
+
+    def probe(self, records: Mapping[str, Record], rows: Mapping[str, Tensor]) -> dict[str, Probe]:
+        """Score each client's `rows`, which start with what it gave to the pool, if anything."""
+        features = {}
+        for name, chosen in rows.items():  # One at a time, because reading the server half hooks into it.
+            known = self._pooled.get(name, self._features.pool[:0])[: len(chosen)]
+            rest = records[name].smashed[chosen[len(known) :]]
+            features[name] = torch.cat([known, self._features(rest)]) if len(rest) else known
+
+        def score(name: str) -> Probe:
+            labels = records[name].labels[rows[name]]
+            return Probe(
+                rows[name],
+                labels,
+                features[name],
+                self._scorer(features[name], labels, self._owners.get(name, -1)),
+            )
+
+        return dict(zip(rows, in_parallel(score, rows), strict=True))
+
+
+@dataclass(frozen=True)
+class RoundScores:
+    graph: RoundGraph
+    probes: dict[str, Probe]
+    """Of each client that sent a sound sample."""
+    threshold: float
+
+
+def score_round(
+    records: Mapping[str, Record],
+    sound: Mapping[str, Tensor],
+    panel: Mapping[str, Record],
+    server_half: nn.Module,
+    classes: int,
+    settings: DefenseSettings,
+    *,
+    seed: int,
+) -> RoundScores:
+    """`sound` holds each record's rows that are not corrupt, shuffled. `panel` starts with the same rows."""
+    graph = RoundGraph(panel, server_half, classes, settings, seed=seed)
+    probes = graph.probe(
+        records, {name: rows[: settings.probe_size] for name, rows in sound.items() if len(rows)}
+    )
+    judged = torch.cat([probe.scores.tas[probe.scores.judged] for probe in probes.values()])
+    return RoundScores(graph, probes, adaptive_threshold(judged.numpy(), settings.rho))

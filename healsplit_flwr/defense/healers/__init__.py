@@ -1,1 +1,0 @@
-"""What is trained on in place of a suspect's flagged samples."""

@@ -1,0 +1,1 @@
+"""AuditContext corrupt samples aside."""

@@ -1,0 +1,77 @@
+"""What each client's round amounts to, once its corrupt samples are set aside."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from healsplit_flwr.defense.repair import Repairs
+from healsplit_flwr.defense.screening.corruption import POOL, Screen
+from healsplit_flwr.support.compute import in_parallel
+from healsplit_flwr.support.seeds import generator
+from healsplit_flwr.types import Record
+
+_NOTABLE = 0.02
+"""Every site has a few odd samples. From this share on, corrupt ones are looked for one by one."""
+_FEWEST_CORRUPT = 3
+
+
+@dataclass(frozen=True)
+class Submission:
+    sent: Record
+    repairs: Repairs
+    shuffled: Tensor
+    """The record's rows, in an order that no client can predict."""
+    corrupt: Tensor
+    """A mask of what this round's screen found."""
+
+    @classmethod
+    def of(cls, name: str, sent: Record, repairs: Repairs | None, *, seed: int) -> "Submission":
+        shuffled = torch.randperm(len(sent), generator=generator(seed, name))
+        return cls(
+            sent, repairs or Repairs.none(sent.labels), shuffled, torch.zeros(len(sent), dtype=torch.bool)
+        )
+
+    @property
+    def record(self) -> Record:
+        """Every sample, under the label that it was trained with."""
+        return Record(self.sent.smashed, self.repairs.labels)
+
+    @property
+    def sound(self) -> Tensor:
+        return self.repairs.kept & ~self.corrupt
+
+    @property
+    def sound_rows(self) -> Tensor:
+        return self.shuffled[self.sound[self.shuffled]]
+
+    @property
+    def tainted(self) -> bool:
+        """Whether its replica trained on enough corrupt samples to need a replay."""
+        return _is_notable(self.corrupt & self.repairs.kept)
+
+
+def screen_round(
+    submissions: Mapping[str, Submission], *, probe_size: int, seed: int
+) -> tuple[dict[str, Submission], Screen | None]:
+    """Fit the round's screen, and mark the corrupt samples of each client whose probe shows some."""
+    quota = max(1, POOL // len(submissions))
+    pools = [submission.sent.smashed[submission.shuffled[:quota]] for submission in submissions.values()]
+    screen = Screen.fit(pools, seed=seed)
+
+    def marked(submission: Submission) -> Submission:
+        if not screen or not _is_notable(
+            screen.corrupt(submission.sent.smashed[submission.shuffled[:probe_size]])
+        ):
+            return submission
+        return replace(
+            submission,
+            corrupt=torch.cat([screen.corrupt(block) for block in submission.sent.smashed.split(POOL)]),
+        )
+
+    return dict(zip(submissions, in_parallel(marked, submissions.values()), strict=True)), screen
+
+
+def _is_notable(corrupt: Tensor) -> bool:
+    return int(corrupt.sum()) >= max(_FEWEST_CORRUPT, _NOTABLE * len(corrupt))

@@ -1,1 +1,0 @@
-"""Findings where the samples have names: a site's table and page."""

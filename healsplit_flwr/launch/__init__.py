@@ -1,1 +1,0 @@
-"""What the command and the Python API share: starting a run, showing it, and reading its result."""

@@ -1,0 +1,66 @@
+"""A client's place in the audit at a run's end: first to upload its samples, then to fetch its findings."""
+
+import torch
+from torch import Tensor
+
+from healsplit_flwr.main_server.deposits import DepositReceiver
+from healsplit_flwr.main_server.receivers import StreamReceiver
+from healsplit_flwr.main_server.session import Session
+from healsplit_flwr.main_server.validation import BatchValidator
+from healsplit_flwr.transport.codec import MalformedTensor, decode
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
+from healsplit_flwr.types import SKETCH_WORDS
+
+
+class AuditSession(Session):
+    sketches: Tensor
+
+    def __init__(self, validator: BatchValidator, receiver: DepositReceiver) -> None:
+        super().__init__(validator, receiver)
+        self._deposit = receiver
+        self.batch_bytes += validator.parcel * SKETCH_WORDS * torch.int64.itemsize
+        self._sketches: list[Tensor] = []
+        self._sketched = 0
+
+    def _reply(self, batch: pb.Batch) -> pb.Gradient:
+        if not batch.HasField("sketches"):
+            return super()._reply(batch)
+        sketches = decode(batch.sketches)
+        if sketches.dtype != torch.int64 or sketches.shape[1:] != (SKETCH_WORDS,):
+            raise MalformedTensor(f"a sketch is {SKETCH_WORDS} int64 values")
+        self._sketched += len(sketches)
+        if self._sketched > self._offered:
+            raise MalformedTensor("there are more sketches than samples on offer")
+        self._sketches.append(sketches)
+        return pb.Gradient()
+
+    @property
+    def _offered(self) -> int:
+        return self._deposit.offer.samples if self._deposit.offer else 0
+
+    def _take_all(self, batches: object) -> None:
+        self.tally.samples = self._offered
+
+    def _conclude(self) -> str:
+        if self._sketched != self.tally.samples:
+            return "it sent fewer sketches than samples"
+        self.sketches = torch.cat(self._sketches)
+        return ""
+
+
+class FindingsSession(Session):
+    """It holds one client's findings, and so its token can fetch no others."""
+
+    def __init__(self, validator: BatchValidator, findings: pb.Findings) -> None:
+        super().__init__(validator, StreamReceiver(validator))
+        self._findings: pb.Findings | None = findings
+
+    def _reply(self, batch: pb.Batch) -> pb.Gradient:
+        if self._findings is None:
+            raise MalformedTensor("findings are fetched once")
+        findings, self._findings = self._findings, None
+        self.tally.samples = len(findings.labels)
+        return pb.Gradient(findings=findings)
+
+    def _conclude(self) -> str:
+        return ""

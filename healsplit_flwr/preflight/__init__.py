@@ -1,0 +1,1 @@
+"""What `healsplit check` and a run verify before training."""

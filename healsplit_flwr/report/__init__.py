@@ -1,0 +1,1 @@
+"""What people read of a run: the terminal's summary, and the HTML report."""

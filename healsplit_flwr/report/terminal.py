@@ -1,0 +1,164 @@
+"""What the commands and the Python API print."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+from healsplit_flwr.report.cautions import cautions
+from healsplit_flwr.runs.findings import FINDINGS, describe_scores
+from healsplit_flwr.runs.folder import VERDICTS, Line, RunFolder
+
+_MOST_NAMED = 12
+_MUCH_UNJUDGED = 0.05
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Names and paths come from users, so nothing is read as markup."""
+    # A notebook gets plain lines: a live bar there needs widgets, and its kernel poses as a terminal.
+    terminal = False if Console().is_jupyter else None
+    return Console(
+        stderr=stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        soft_wrap=True,
+        force_jupyter=False,
+        force_terminal=terminal,
+    )
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        console(stderr=True).print(f"Warning: {warning}", style="yellow")
+
+
+@contextmanager
+def progress(total: int, unit: str, *, shown: bool = True) -> Iterator[Callable[[int, str], None]]:
+    """Yield a function of the count and a note. Without a terminal, each change is a line."""
+    if not shown:
+        yield lambda _done, _note: None
+        return
+    output = console(stderr=True)
+    columns = [
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn(unit),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+    ]
+    note_column = TextColumn("{task.description}", markup=False)
+    with Progress(
+        *columns, note_column, console=output, speed_estimate_period=3600, refresh_per_second=2
+    ) as bar:
+        task = bar.add_task("starting Flower", total=total)
+
+        def show(done: int, note: str) -> None:
+            if done != bar.tasks[0].completed:
+                bar.update(task, completed=done, description=note)
+                if not output.is_terminal:
+                    output.print(f"{done}/{total} {unit} {note}")
+
+        yield show
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1%}"
+
+
+def show_summary(folder: RunFolder) -> None:
+    summary, say = folder.summary(), console().print
+    assert summary
+    clients, substitutes = summary["clients"], summary["substitutes"]
+    say(
+        f"Accuracy     {percent(summary['accuracy'])} (balanced {percent(summary['balanced_accuracy'])}; "
+        f"the majority class alone would score {percent(summary['majority_rate'])})",
+        style="bold",
+    )
+    if (best := summary.get("best")) and best["round"] != summary["rounds"]:
+        say(
+            f"Best round   {best['round']}, with {percent(best['validation_accuracy'])} on validation data "
+            f"and {percent(best['accuracy'])} on test data; export and predict take --best"
+        )
+    if "attack_success_rate" in summary:
+        say(f"Backdoor     succeeds on {percent(summary['attack_success_rate'])} of triggered images")
+    if clients["attackers"] is None:
+        say("Truth        unknown: nothing here says which sites or samples are really bad")
+    else:
+        rates = {
+            "caught in {} of their rounds": "attackers_caught",
+            "honest clients suspected in {}": "honest_suspected",
+        }
+        known = [
+            text.format(percent(clients[key])) for text, key in rates.items() if clients[key] is not None
+        ]
+        say(f"Attackers    {len(clients['attackers'])}, {'; '.join(known)}")
+    reasons = {line["client"]: line["reason"] for line in folder.lines(VERDICTS) if line["outcome"] != "kept"}
+    ranked = sorted(clients["rounds_suspected"].items(), key=lambda item: -item[1])
+    for name, rounds in ranked[:_MOST_NAMED]:
+        role = (
+            ""
+            if clients["attackers"] is None
+            else " (attacker)"
+            if name in clients["attackers"]
+            else " (honest)"
+        )
+        say(f"  {name}{role}: {rounds} of {summary['rounds']} rounds; last because {reasons[name]}")
+    if len(ranked) > _MOST_NAMED:
+        say(f"  and {len(ranked) - _MOST_NAMED} more in {VERDICTS}")
+    if substitutes["generated"]:
+        say(
+            "Substitutes  {generated:,} generated, {accepted:,} accepted, {trained_on:,} trained on".format(
+                **substitutes
+            )
+        )
+    if any((repairs := summary["repairs"]).values()) and "findings" not in summary:
+        say(
+            f"Repairs      {percent(repairs['labels_changed'])} of the labels corrected, "
+            f"{percent(repairs['samples_left_out'])} of the samples left out as corrupt or doubtful"
+        )
+    warn(cautions(summary))
+    if (unjudged := summary["detection"]["unjudged"] or 0) > _MUCH_UNJUDGED:
+        warn([f"{unjudged:.0%} of the samples were not judged: too few other clients hold their labels."])
+    if folder.settings().defense.observe_only:
+        say("Observe-only: these verdicts changed nothing.")
+    if findings := summary.get("findings"):
+        show_findings(folder.path, findings)
+    say(f"Results      {folder.path}")
+    if (page := folder.path / "report" / "report.html").exists():
+        say(f"Report       {page}")
+
+
+def show_findings(folder: Path, findings: Line) -> None:
+    say, sites = console().print, findings["sites"]
+    total = sum(counts["samples"] for counts in sites.values())
+    found = sum(round(counts["share"] * counts["samples"]) for counts in sites.values())
+    say(f"Findings     {found:,} of {total:,} samples look wrong. {describe_scores(findings['scores'])}")
+    ranked = sorted(sites.items(), key=lambda item: -item[1]["share"])
+    for name, counts in ranked[:_MOST_NAMED]:
+        kinds = ", ".join(
+            f"{n:,} {key}" for key, n in counts.items() if n and key not in ("samples", "share")
+        )
+        say(f"  {name}: {counts['share']:.1%} of {counts['samples']:,}" + (f" ({kinds})" if kinds else ""))
+    if len(ranked) > _MOST_NAMED:
+        say(f"  and {len(ranked) - _MOST_NAMED} cleaner sites")
+    if findings["files"]:
+        say(f"  A table and a page for each are in {folder / FINDINGS}")
+    elif sites:
+        say(
+            "  They were withheld."
+            if findings["withheld"]
+            else "  Each site has its own, in findings/ beside site.toml."
+        )
+    warn(
+        f"{name} got no findings: {cause}" for name, cause in list(findings["missing"].items())[:_MOST_NAMED]
+    )

@@ -1,1 +1,0 @@
-"""What a run leaves on disk. docs/run-folder.md describes each file."""

@@ -1,0 +1,1 @@
+"""What a run stores, and how it is read back. docs/run-folder.md describes each file."""

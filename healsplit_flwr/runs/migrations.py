@@ -1,0 +1,98 @@
+"""Every stored format, and how an older one is read as today's. No other module knows an old format.
+
+A migration runs in memory when something is opened, so that opening never changes a user's files.
+docs/run-folder.md lists the formats, and tests/release holds files of each.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from healsplit_flwr.errors import HealSplitError
+
+Stored = dict[str, Any]
+FORMATS = {"run": 3, "sweep": 3, "checkpoint": 2, "model": 2}
+"""What this release writes."""
+
+_UNWRITTEN_DEFAULTS: Stored = {
+    **{f"columns.{name}": name for name in ("label", "text", "site", "split", "group")},
+    **dict.fromkeys(("columns.id", "columns.ignore", "interpolation", "corrections", "start-from"), ""),
+    **dict.fromkeys(("nested-classes", "unfreeze", "tensorboard"), False),
+    **dict.fromkeys(("weight-decay", "window", "link.round-trip-ms", "link.mbit-per-second"), 0),
+    "columns.true-label": "true_label",
+    "pretrained-rate": 0.05,
+    "augment": "",
+    "schedule": "constant",
+    "findings": "share",
+    "min-clients": 1,
+}
+"""Runs of formats 1 and 2 left these settings out where they had these values."""
+_FIRST_RELEASE: Stored = {"defense.variant": "paper", "findings": "off"}
+"""Format 1 had only the paper's defense, and no findings."""
+
+
+def format_of(kind: str, found: Any, path: Path) -> int:
+    """Refuse a format that this release does not know."""
+    if found not in range(1, FORMATS[kind] + 1):
+        raise HealSplitError(
+            f"{path} has {kind} format {found}, and this release reads formats up to {FORMATS[kind]}. "
+            "Upgrade healsplit-flwr."
+        )
+    return int(found)
+
+
+def implied_settings(run_format: int) -> Stored:
+    """What a run's settings.toml means without saying so."""
+    if run_format == 1:
+        defense = {"defense.trust": "peers", "defense.detector": "tas", "defense.healer": "generative"}
+        # Its top folders were always classes, never sites.
+        return _UNWRITTEN_DEFAULTS | _FIRST_RELEASE | defense | {"nested-classes": True, "root-dir": ""}
+    return _UNWRITTEN_DEFAULTS if run_format == 2 else {}
+
+
+def log_line(run_format: int, line: Stored) -> Stored:
+    """A line of metrics.jsonl or verdicts.jsonl."""
+    if run_format > 1 or "outcome" not in line:
+        return line
+    return {"relabeled": 0} | ({"relabeled_poisoned": 0} if "attacker" in line else {}) | line
+
+
+def summary(run_format: int, stored: Stored) -> Stored:
+    if run_format > 1:
+        return stored
+    repairs, camps = {"labels_changed": 0.0, "samples_left_out": 0.0}, {"rounds": 0, "latest": []}
+    return {"repairs": repairs, "camps": camps, "rounds_undefended": None} | stored
+
+
+def sweep_header(stored: Stored, path: Path) -> Stored:
+    """`pinned` holds the settings that every cell has, so that new cells compare with the old."""
+    return {"pinned": _FIRST_RELEASE if format_of("sweep", stored.get("format"), path) == 1 else {}} | stored
+
+
+def model_header(stored: Stored, path: Path) -> Stored:
+    """Format 1 had only images, and no frozen half. Format 2 could leave the same keys out."""
+    format_of("model", stored["format"], path)
+    task = {"interpolation": "bilinear", "kind": "image", "layout": "", "backbone": None} | stored["task"]
+    return {"frozen": ""} | stored | {"model": {"unfreeze": False} | stored["model"], "task": task}
+
+
+def checkpoint(found: int, state: Stored) -> Stored:
+    if found == 1:
+        state = {"frozen": "", "windows": {}} | state
+        if isinstance(strategy := state["strategy"], dict) and "history" in strategy:
+            state["strategy"] = strategy | {"history": _defense_history(strategy["history"])}
+    return state
+
+
+def _defense_history(stored: Stored) -> Stored:
+    import torch
+
+    history: Stored = {
+        "label_errors": {"counts": {}, "tables": {}, "hits": torch.zeros(2, 2)},
+        "screen": None,
+        "screened": [],
+        "clashes": {},
+        "audits": {"ledgers": {}, "advice": {}, "basis": "", "distrusted": []},
+        "plugins": {},
+    } | stored
+    history["audits"]["vote_histories"] = history["audits"].pop("ledgers")
+    return history

@@ -1,0 +1,156 @@
+"""The lines of verdicts.jsonl, and the scores that follow from them. None means undefined or unknown."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from healsplit_flwr.config.server import MIN_CLIENTS
+from healsplit_flwr.runs.folder import Line, now
+from healsplit_flwr.types import Verdict
+
+Truth = Mapping[str, Mapping[int, int]]
+"""A round's attackers, each with the position and the declared label of the samples that it poisoned."""
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def classification(confusion: np.ndarray | None) -> dict[str, float | None]:
+    """Score a confusion matrix (true class, predicted class). Absent classes do not count in the balance."""
+    counts = np.zeros((1, 1)) if confusion is None else confusion
+    sizes = counts.sum(1)
+    recalls = counts.diagonal()[sizes > 0] / sizes[sizes > 0]
+    return {
+        "accuracy": ratio(counts.trace(), sizes.sum()),
+        "balanced_accuracy": ratio(recalls.sum(), len(recalls)),
+        "majority_rate": ratio(sizes.max(), sizes.sum()),
+    }
+
+
+def confusion_of(labels: np.ndarray, answers: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(labels * classes + answers, minlength=classes**2).reshape(classes, classes)
+
+
+def breakdown(classes: Sequence[str], confusion: np.ndarray, sites: Mapping[str, tuple[int, int]]) -> Line:
+    """What scores.json holds. `sites` has each one's right answers and test samples."""
+    scored = {
+        name: {"test_samples": size, "accuracy": ratio(right, size)} for name, (right, size) in sites.items()
+    }
+    return {"classes": list(classes), "confusion": confusion.tolist(), "sites": scored}
+
+
+def best_round(metrics: Sequence[Line]) -> Line | None:
+    """The latest of the rounds with the highest validation accuracy."""
+    scored = [line for line in metrics if line.get("validation_accuracy") is not None]
+    return max(scored, key=lambda line: (line["validation_accuracy"], line["round"]), default=None)
+
+
+def verdict_lines(
+    server_round: int,
+    verdicts: Mapping[str, Verdict],
+    samples: Mapping[str, int],
+    truth: Truth | None,
+    *,
+    applied: bool,
+) -> list[Line]:
+    """Join the verdicts to a simulation's truth. The two meet nowhere but in this module."""
+    lines = []
+    for name, verdict in sorted(verdicts.items()):
+        line: Line = {"round": server_round, "time": now(), "client": name, "outcome": verdict.outcome}
+        line |= {"reason": verdict.reason, "applied": applied or verdict.outcome == "failed"}
+        line |= {"samples": samples.get(name, 0), "flagged": len(verdict.flagged)}
+        line["relabeled"] = len(verdict.relabeled)
+        if truth is not None:
+            poisoned = set(truth.get(name, ())) if name in samples else set()
+            line |= {"attacker": name in truth, "poisoned": len(poisoned)}
+            line["flagged_poisoned"] = len(poisoned.intersection(verdict.flagged))
+            line["relabeled_poisoned"] = len(poisoned.intersection(verdict.relabeled))
+        lines.append(line)
+    return lines
+
+
+def poison_by_class(verdicts: Mapping[str, Verdict], truth: Truth, classes: int) -> dict[str, list[int]]:
+    """How many poisoned samples came under each label, and how many of those were flagged."""
+    poisoned, found = [0] * classes, [0] * classes
+    for name, labels in truth.items():
+        if name in verdicts and verdicts[name].outcome != "failed":
+            flagged = {*verdicts[name].flagged, *verdicts[name].relabeled}
+            for row, label in labels.items():
+                poisoned[label] += 1
+                found[label] += row in flagged
+    return {"poisoned": poisoned, "flagged_poisoned": found}
+
+
+def detection(verdicts: Sequence[Line], *, inspects_samples: bool) -> dict[str, Any]:
+    known = [line for line in verdicts if "attacker" in line]
+    searched = known if inspects_samples else []
+    hits = _total(searched, "flagged_poisoned", "relabeled_poisoned")
+    flagged, poisoned = _total(searched, "flagged", "relabeled"), _total(searched, "poisoned")
+    attackers, honest = (
+        [line["outcome"] != "kept" for line in known if line["attacker"] is kind] for kind in (True, False)
+    )
+    return {
+        "detection": {"precision": ratio(hits, flagged), "recall": ratio(hits, poisoned)},
+        "clients": {
+            "attackers_caught": ratio(sum(attackers), len(attackers)),
+            "honest_suspected": ratio(sum(honest), len(honest)),
+        },
+    }
+
+
+def nested(flat: Mapping[str, Any]) -> Line:
+    """Turn `a.b` keys into tables."""
+    line: Line = {}
+    for key, value in flat.items():
+        table, _, last = key.rpartition(".")
+        (line.setdefault(table, {}) if table else line)[last] = value
+    return line
+
+
+def summarize(metrics: Sequence[Line], verdicts: Sequence[Line], *, inspects_samples: bool) -> Line:
+    last = metrics[-1]
+
+    def total(table: str, key: str) -> float:
+        return sum(line.get(table, {}).get(key, 0) for line in metrics)
+
+    scores = ("accuracy", "balanced_accuracy", "majority_rate", "validation_accuracy", "attack_success_rate")
+    summary = {"rounds": last["round"], **{key: last[key] for key in scores if key in last}}
+    if best := best_round(metrics):
+        summary["best"] = {key: best.get(key) for key in ("round", "validation_accuracy", "accuracy")}
+    summary["rounds_discarded"] = sum("model_discarded" in line for line in metrics)
+    finished = Counter(line["round"] for line in verdicts if inspects_samples and line["outcome"] != "failed")
+    summary["rounds_undefended"] = sum(count < MIN_CLIENTS for count in finished.values())
+    summary |= detection(verdicts, inspects_samples=inspects_samples)
+    unjudged = [line["unjudged"] for line in metrics if "unjudged" in line]
+    summary["detection"]["unjudged"] = ratio(sum(unjudged), len(unjudged))
+    suspected: dict[str, int] = {}
+    for line in verdicts:
+        if line["outcome"] != "kept":
+            suspected[line["client"]] = suspected.get(line["client"], 0) + 1
+    summary["clients"]["rounds_suspected"] = dict(sorted(suspected.items()))
+    summary["clients"]["attackers"] = (
+        sorted({line["client"] for line in verdicts if line["attacker"]})
+        if "attacker" in verdicts[0]
+        else None
+    )
+    summary["substitutes"] = {
+        key: int(total("substitutes", key)) for key in ("generated", "accepted", "trained_on")
+    }
+    repaired = [line for line in verdicts if line["outcome"] == "repaired"]
+    summary["repairs"] = {
+        "labels_changed": ratio(_total(verdicts, "relabeled"), _total(verdicts, "samples")),
+        "samples_left_out": ratio(_total(repaired, "flagged"), _total(verdicts, "samples")),
+    }
+    split = [line["camps"] for line in metrics if "camps" in line]
+    summary["camps"] = {"rounds": len(split), "latest": split[-1] if split else []}
+    summary["seconds"] = {
+        key: round(total("seconds", key), 3) for key in ("total", "training", "defense", "evaluation")
+    }
+    return summary
+
+
+def _total(verdicts: Sequence[Line], *keys: str) -> int:
+    return sum(line[key] for line in verdicts for key in keys)

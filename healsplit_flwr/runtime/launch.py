@@ -1,0 +1,140 @@
+"""One run, from its settings to a finished folder."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from healsplit_flwr.config import Settings, load_settings
+from healsplit_flwr.config.choices import check_choices
+from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.report import terminal
+from healsplit_flwr.runs.folder import METRICS, MODEL, RunFolder, fresh_path, resume_command
+from healsplit_flwr.runtime.flower import flwr_run
+
+if TYPE_CHECKING:
+    from healsplit_flwr.coordinator.plan import Plan
+
+_LOG_LINES = 8
+_LINGERING = 45
+"""Seconds for a deployment's last ServerApp to end. Without its SuperLink, Flower takes up to 30."""
+
+
+def launch(
+    layers: Sequence[Mapping[str, Any]],
+    *,
+    resume: Path | None,
+    deployment: Path | None,
+    progress: bool = True,
+) -> RunFolder:
+    """Check, start and await a run. A later layer of settings overrides an earlier one."""
+    coordinator = CoordinatorFile.read(deployment) if deployment else None
+    if resume:
+        if any(layer.keys() - {"rounds"} for layer in layers):
+            raise HealSplitError(
+                "--resume continues with the stored settings, so it takes no others but rounds."
+            )
+        folder, plan = _reopen(
+            resume, load_settings(*layers).rounds if any(layers) else None, coordinator, progress
+        )
+    else:
+        settings = new_settings({"attack": "none"} if coordinator else {}, *layers)
+        fresh_path(settings.out)
+        plan = _check_plan(settings, coordinator, progress)
+        _dry_run(plan)
+        folder = RunFolder.create(settings, deployed=bool(coordinator))
+    if folder.summary() is None:
+        _play(folder, plan, deployment, progress)
+    return folder
+
+
+def new_settings(*layers: Mapping[str, Any]) -> Settings:
+    """A run that starts from another has that one's model, unless it names its own."""
+    check_choices(settings := load_settings(*layers))
+    if not settings.start_from:
+        return settings
+    from healsplit_flwr.models.warm_start import inherited_settings
+
+    return load_settings(inherited_settings(settings.start_from), *layers)
+
+
+def _reopen(
+    path: Path, rounds: int | None, coordinator: CoordinatorFile | None, progress: bool
+) -> "tuple[RunFolder, Plan | None]":
+    from healsplit_flwr.runs.checkpoints import Checkpoints
+
+    folder = RunFolder.open(path)
+    if folder.deployed != bool(coordinator):
+        raise HealSplitError(
+            f"Resume {path} {'with' if folder.deployed else 'without'} --deployment, as it was started."
+        )
+    wait = _LINGERING if coordinator else 5
+    if rounds or folder.summary():
+        with folder.locked(wait):
+            folder.extend(rounds)
+    if folder.summary() is None:
+        with folder.locked(wait):
+            state, warnings = Checkpoints(folder.path).latest()
+            folder.error_file.unlink(missing_ok=True)
+        terminal.warn(warnings)
+        if progress:
+            terminal.console().print(f"Resuming after round {state['round'] if state else 0}.")
+        return folder, _check_plan(folder.settings(), coordinator, progress)
+    return folder, None
+
+
+def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progress: bool) -> "Plan | None":
+    from healsplit_flwr.coordinator.plan import plan_simulation
+    from healsplit_flwr.preflight.plans import check_deployment
+
+    if coordinator:
+        plan = check_deployment(settings, list(read_sites(coordinator).values()), progress=progress)
+    else:
+        plan = plan_simulation(settings, progress=progress)
+    if progress:
+        terminal.console().print(plan.headline if plan else f"{settings.strategy} on real sites: no attack.")
+    if plan:
+        terminal.warn(plan.warnings)
+    return plan
+
+
+def _dry_run(plan: "Plan | None") -> None:
+    from healsplit_flwr.preflight.dry_run import dry_run_if_needed
+
+    if plan:
+        dry_run_if_needed(plan)
+
+
+def _play(folder: RunFolder, plan: "Plan | None", deployment: Path | None, progress: bool) -> None:
+    coordinator = CoordinatorFile.read(deployment) if deployment else None
+    settings, log = folder.settings(), folder.path / "flower.log"
+    again = f"Continue it with: {resume_command(folder.path, deployment)}"
+    with ExitStack() as stack:
+
+        @cache
+        def begin() -> Callable[[int, str], None]:
+            if plan:
+                plan.encode(progress=progress)  # While Flower starts.
+            return stack.enter_context(terminal.progress(settings.rounds, "rounds", shown=progress))
+
+        def tick() -> None:
+            show = begin()
+            lines = folder.lines(METRICS)
+            scored = [line["accuracy"] for line in lines if line.get("accuracy") is not None]
+            show(len(lines), f"accuracy {scored[-1]:.1%}" if scored else "")
+
+        try:
+            flwr_run({"resume": str(folder.path)}, coordinator or settings, log=log, tick=tick)
+        except KeyboardInterrupt:
+            usable = " export and predict use its last whole round." if (folder.path / MODEL).exists() else ""
+            terminal.warn([f"The run was stopped.{usable} {again}"])
+            raise
+    if folder.summary() is None:
+        cause = folder.error_file.read_text() if folder.error_file.exists() else ""
+        if not cause and not shutil.disk_usage(folder.path).free:  # The cause could not be written either.
+            cause = f"Cannot write {folder.path}: No space left on device."
+        cause = cause or "".join(log.read_text(errors="replace").splitlines(keepends=True)[-_LOG_LINES:])
+        raise HealSplitError(f"The run did not finish.\n{cause.strip()}\nIts log is {log}. {again}")

@@ -1,0 +1,1 @@
+"""A site's work, and every path by which something leaves it."""

@@ -1,0 +1,171 @@
+"""From a message and a site's file to a client that is ready to work."""
+
+import copy
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import torch
+from flwr.app import RecordDict
+from torch import Tensor
+
+from healsplit_flwr.attacks import AttackContext
+from healsplit_flwr.attacks.hooks import AttackHooks
+from healsplit_flwr.attacks.registry import build_attacks
+from healsplit_flwr.config import AttackSettings, ModelSettings, TrainingSettings
+from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
+from healsplit_flwr.data.dataset import Subset
+from healsplit_flwr.data.partitions import round_cap
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import Halves, build_halves
+from healsplit_flwr.models.frozen import content_key
+from healsplit_flwr.site.local_data import LocalData, load_local_data, local_settings
+from healsplit_flwr.support.seeds import derive_seed, generator
+from healsplit_flwr.transport import messages, stream
+from healsplit_flwr.transport.channel import Endpoint, Tls
+from healsplit_flwr.transport.codec import encode
+from healsplit_flwr.transport.deposit import deposit, parcel_size
+from healsplit_flwr.transport.messages import Order, Role
+from healsplit_flwr.transport.v1 import main_server_pb2 as pb
+from healsplit_flwr.types import Keyed, Samples, Weights
+
+log = logging.getLogger("flwr")
+_built = lru_cache(maxsize=2)(build_halves)  # A Ray worker plays many clients, attackers too.
+
+
+@dataclass
+class Trained:
+    """What a round of training leaves for the reply."""
+
+    samples: int = 0
+    weights: Weights = field(default_factory=dict)
+    waited: float = 0.0
+    poison: dict[int, int] = field(default_factory=dict)
+    """The position and the label of each sample that an attack changed."""
+
+
+@dataclass(frozen=True)
+class Client:
+    order: Order
+    role: Role
+    endpoint: Endpoint
+    data: LocalData
+    model: ModelSettings
+    training: TrainingSettings
+    weights: Weights
+    site: SiteFile | None
+
+    @property
+    def simulated(self) -> bool:
+        return self.site is None
+
+    @cached_property
+    def halves(self) -> Halves:
+        # Only an attack has a use for the server half. It may change it, and knows what is public of it.
+        attacks = self.role.attack.attack != "none"
+        template = _built(self.model, self.order.task, self.order.settings.seed, pretrained=attacks)
+        halves = (
+            copy.deepcopy(template) if attacks else replace(template, client=copy.deepcopy(template.client))
+        )
+        halves.client.load_state_dict(self.weights)
+        return halves
+
+    def call(self) -> AbstractContextManager[stream.Call]:
+        order = self.order
+        return stream.open_call(self.endpoint, client=order.client, token=order.token, timeout=order.timeout)
+
+    def stream(self) -> AbstractContextManager[stream.Stream]:
+        order, bits = self.order, self.training.wire_bits
+        return stream.open_stream(
+            self.endpoint, client=order.client, token=order.token, timeout=order.timeout, wire_bits=bits
+        )
+
+    def keys(self, rows: Tensor) -> Tensor | None:
+        """What the main server knows these samples by: a hash of their content, never of their names."""
+        if not isinstance(data := self.data.train, Subset):
+            return None
+        return torch.tensor([content_key(sample) for sample in data.stored(rows)])
+
+    def deposit(
+        self,
+        samples: Keyed,
+        *,
+        draws: int = 0,
+        seed: int = 0,
+        validation: int = 0,
+        sketches: Tensor | None = None,
+    ) -> None:
+        settings = self.training
+        parcel = parcel_size(
+            samples.batch(torch.zeros(2, dtype=torch.int64))[0][0].nbytes, settings.batch_size
+        )
+        with self.call() as ask:
+            bits = settings.wire_bits
+            deposit(
+                ask, samples, parcel=parcel, wire_bits=bits, draws=draws, seed=seed, validation=validation
+            )
+            for part in () if sketches is None else sketches.split(parcel):
+                ask.post(pb.Batch(sketches=encode(part)))
+
+    def attack_hooks(self, seed: int) -> AttackHooks | None:
+        order, settings = self.order, self.role.attack
+        if not (attacks := build_attacks(settings, order.task)):
+            return None
+        if self.site and any(attack.omniscient for attack in attacks):
+            raise HealSplitError(f"{settings.attack} must see the honest updates, so it needs a simulation.")
+        context = AttackContext(
+            order.round,
+            order.task,
+            order.settings,
+            self.role.defense,
+            self.halves,
+            {name: value.clone() for name, value in self.halves.client.state_dict().items()},
+            self.data.colluders,
+            generator(seed, "attack"),
+            derive_seed(order.settings.seed, "colluders"),
+        )
+        return AttackHooks(attacks, context, client=order.client, samples=len(self.data.train))
+
+
+@contextmanager
+def errors_kept_local(site: SiteFile | None) -> Iterator[None]:
+    """Flower sends an error to the coordinator, and one about a site's data may name its files."""
+    try:
+        yield
+    except Exception as error:
+        if site is None:
+            raise
+        log.error("%s", error, exc_info=not isinstance(error, HealSplitError))
+        raise HealSplitError(
+            "This site cannot read its data or write its findings. Its own log says why."
+        ) from None
+
+
+def prepare(content: RecordDict, site_file: str | None, own: Samples | None = None) -> Client:
+    order, role = messages.read_order(content)
+    if bool(site_file) == bool(role):
+        raise HealSplitError(
+            "This node is a site, but the SuperLink was started without its coordinator's file."
+            if site_file
+            else f"Start this SuperNode with --node-config \"{SITE_KEY}='/path/to/site.toml'\"."
+        )
+    settings, model, site = order.settings, order.settings.only(ModelSettings), None
+    if role:
+        endpoint = Endpoint(role.main_server, lasting=True)
+    else:
+        site = SiteFile.read(Path(str(site_file)))
+        endpoint = Endpoint(site.main_server, Tls.of(site))
+        settings = local_settings(order, site) if own is None else settings
+        if site.model_dir and order.task.backbone:
+            model = model.only(ModelSettings, model=str(site.model_dir))
+        attack = AttackSettings(attack=site.attack, attack_options=site.attack_options)
+        role = Role(main_server=site.main_server, shard=site.partition_id, attack=attack)
+    with errors_kept_local(site):
+        data = load_local_data(order.task, role, settings) if own is None else LocalData(own, own, 0, own)
+    cap = round_cap(settings.samples_per_round, role.shard, settings)
+    training = settings.only(TrainingSettings, samples_per_round=cap)
+    weights = messages.to_weights(content.array_records[messages.ARRAYS])
+    return Client(order, role, endpoint, data, model, training, weights, site)

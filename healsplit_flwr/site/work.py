@@ -1,0 +1,63 @@
+"""A client's work for one message. Its result depends on no earlier one."""
+
+import json
+import os
+import socket
+import time
+from pathlib import Path
+
+from flwr.app import ConfigRecord, MetricRecord, RecordDict
+
+from healsplit_flwr.config.hosts import SiteFile
+from healsplit_flwr.data.dataset import Subset
+from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.site.client import log, prepare
+from healsplit_flwr.site.modes import SENDERS
+from healsplit_flwr.support.seeds import derive_seed
+from healsplit_flwr.transport import messages
+from healsplit_flwr.transport.channel import Endpoint, Tls
+from healsplit_flwr.types import Samples
+
+
+def train(content: RecordDict, site_file: str | None, own: Samples | None = None) -> RecordDict:
+    """Train on `own` samples, or else on this client's share of the data set that the order names."""
+    started, client = time.perf_counter(), prepare(content, site_file, own)
+    order = client.order
+    seed = derive_seed(order.settings.seed, order.round, order.client)
+    done = SENDERS[order.mode].train(client, seed)
+    reply = RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: done.samples})})
+    reply[messages.ARRAYS] = messages.to_record(done.weights)
+    if client.simulated:
+        if client.role.attack.attack != "none":
+            reply[messages.TRUTH] = ConfigRecord({"rows": [*done.poison], "labels": [*done.poison.values()]})
+        # A worker's parent is the daemon of its Ray node.
+        host, busy = f"{socket.gethostname()}/{os.getppid()}", time.perf_counter() - started - done.waited
+        reply[messages.EFFORT] = ConfigRecord(
+            {"host": host, "worker": os.getpid(), "busy": busy, "waited": done.waited}
+        )
+    return reply
+
+
+def evaluate(content: RecordDict, site_file: str | None) -> RecordDict:
+    """Send the local validation and test samples to the main server, which counts the answers."""
+    client = prepare(content, site_file)
+    SENDERS[client.order.mode].evaluate(client)
+    tested = len(client.data.held_out) - client.data.validation
+    return RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: tested})})
+
+
+def describe(content: RecordDict, site_file: str | None) -> RecordDict:
+    """Summarize the training samples, for the layout that all sites will share."""
+    client = prepare(content, site_file)
+    data = client.data.train
+    assert isinstance(data, Subset)
+    for note in data.dataset.notes:
+        log.warning("%s", note)
+    summary = kind_of(client.order.task).summarize(data.dataset.values, data.indices)
+    return RecordDict({messages.SUMMARY: ConfigRecord({"json": json.dumps(summary)})})
+
+
+def time_link(_: RecordDict, site_file: str) -> RecordDict:
+    site = SiteFile.read(Path(site_file))
+    milliseconds = Endpoint(site.main_server, Tls.of(site)).round_trip_ms()
+    return RecordDict({messages.METRICS: MetricRecord({messages.ROUND_TRIP: milliseconds})})

@@ -1,0 +1,118 @@
+"""Tables and texts as people save them."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from healsplit_flwr.errors import HealSplitError
+from tests.helpers.rows import patients, questions
+
+TABLE = patients(60)
+
+
+def contents(data):
+    columns = {
+        name: np.nan_to_num(v, nan=-1).tolist() if v.dtype != object else v.tolist()
+        for name, v in data.values.columns.items()
+    }
+    return columns, data.labels.tolist(), data.sites.tolist()
+
+
+def csv(path, before="", **options):
+    path.write_text(before + options.pop("table", TABLE).to_csv(index=False, **options), encoding="utf-8")
+
+
+SAVED = {
+    "semicolons.csv": lambda path: csv(path, sep=";", decimal=",", na_rep="NA"),
+    "quoted-commas.csv": lambda path: csv(path, decimal=",", na_rep="?"),
+    "title.csv": lambda path: csv(path, "\ufeffPatients, by label and site\r\n\r\n", lineterminator="\r\n"),
+    "reordered.tsv": lambda path: csv(path, sep="\t", table=TABLE.iloc[:, ::-1].rename(columns=str.upper)),
+    "lines.jsonl": lambda path: TABLE.to_json(path, orient="records", lines=True),
+    "columns.parquet": lambda path: TABLE.iloc[np.arange(60)].to_parquet(path, index=True),
+    "sheet.xlsx": lambda path: TABLE.to_excel(path, index=False, startrow=2, startcol=1),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_way_of_saving_gives_the_same_table(tmp_path, load, name):
+    csv(tmp_path / "clean.csv")
+    SAVED[name](tmp_path / name)
+    clean = contents(load("table", tmp_path / "clean.csv"))
+    assert contents(load("table", tmp_path / name)) == clean
+    assert clean[0]["dose"] == TABLE["dose"].fillna(-1).tolist() and set(clean[0]) == {"age", "dose", "pain"}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("1.234,5", "2.000", [1234.5, 2000]),
+        ("1,234.5", "2,000", [1234.5, 2000]),
+        ("1.234", "2.000", [1.234, 2]),
+        ("0,125", "1,250", [0.125, 1.25]),
+    ],
+)
+def test_separators_in_numbers(tmp_path, load, first, second, expected):
+    (tmp_path / "t.csv").write_text(f"x;label\n{first};a\n{second};b\n")
+    assert load("table", tmp_path / "t.csv").values.columns["x"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x;label\n1,234;a\n2,500;b\n", "could mark decimals or thousands"),
+        ("x;y;label\n1,5;2.5;a\n2;3;b\n", "one decimal mark"),
+        ("x,class\n1,a\n", r"no column 'label'. It has x, class.*columns\.label"),
+        ("x,x,label\n1,2,a\n", "line 1: two columns"),
+        ("x,label,site\n1,a,Bern\n2,b,bern\n", "line 3: the site 'bern' differs from 'Bern'"),
+        ("x,label\n" + "".join(f"${n},{n % 2}\n" for n in range(30)), "Write plain numbers"),
+        ("x,label\n", "no rows"),
+    ],
+)
+def test_what_is_ambiguous_is_named(tmp_path, load, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(HealSplitError, match=message):
+        load("table", tmp_path / "t.csv")
+
+
+def test_a_bad_row_is_named_with_its_line_and_can_be_skipped(tmp_path, load):
+    (tmp_path / "t.csv").write_text(
+        TABLE.to_csv(index=False) + "bern,old,1,dull,ill\nbern,50,1,dull,\nbern,50,1,dull,ill,7\n"
+    )
+    with pytest.raises(
+        HealSplitError, match=r"(?s)3 of 63 rows.*line 62.*'old' is not a number.*line 63.*line 64"
+    ):
+        load("table", tmp_path / "t.csv")
+    assert len(load("table", tmp_path / "t.csv", skip_unreadable=True).labels) == 60
+
+
+def test_ids_and_giveaways_are_warned_of_until_they_are_named(tmp_path, load):
+    extra = {"patient": [f"p{n}" for n in range(60)], "row": range(60), "treated": TABLE["label"] == "ill"}
+    csv(tmp_path / "t.csv", table=TABLE.assign(**extra))
+    notes = [note.split(".")[0] for note in load("table", tmp_path / "t.csv").notes]
+    assert notes == [f"The column '{n}' looks like an id" for n in ("patient", "row")] + [
+        "The column 'treated' gives the label away"
+    ]
+    data = load("table", tmp_path / "t.csv", columns={"id": "Patient", "ignore": "row, treated"})
+    assert not data.notes and data.name(3) == "p3"
+
+
+def test_texts_in_a_folder_of_splits_under_other_names(tmp_path, load):
+    table = questions(30).rename(columns={"label": "Category"})
+    table.loc[0, "text"] = 'Two lines,\nand "quotes"'
+    table[:20].to_csv(tmp_path / "train.csv", index=False)
+    table[20:].to_json(tmp_path / "test.jsonl", orient="records", lines=True)
+    data = load("text", tmp_path, columns={"label": "category"}, validation_ratio=0)
+    assert (len(data.train), len(data.test)) == (20, 10) and data.task.classes == ("app", "card", "loan")
+    assert [data.name(index) for index in data.train[:2]] == ["train.csv:2", "train.csv:4"]
+    assert data.values[data.train[0]].tobytes().rstrip(b"\0") == b'Two lines,\nand "quotes"'
+
+
+@pytest.mark.parametrize(("name", "module"), [("t.xlsx", "openpyxl"), ("t.parquet", "pyarrow.parquet")])
+def test_a_missing_reader_gives_its_install_command(tmp_path, load, monkeypatch, name, module):
+    (tmp_path / name).write_text("damaged")
+    with pytest.raises(HealSplitError, match="is damaged"):
+        load("table", tmp_path / name)
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(HealSplitError, match=f"-m pip install {module.split('.')[0]}$"):
+        load("table", tmp_path / name)
