@@ -1,6 +1,6 @@
 """Plain values that the layers pass to one another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -10,9 +10,6 @@ from torch import Tensor
 
 Weights = dict[str, Tensor]
 """A state dict: trainable parameters, floating-point buffers and integer counters."""
-
-Readable = Mapping[str, Tensor]
-"""Weights that are only read. They may be on disk."""
 
 Outcome = Literal["kept", "repaired", "healed", "excluded", "failed"]
 

@@ -9,14 +9,14 @@ from torch import Tensor
 from healsplit_flwr.aggregation.weights import WeightLayout, median, weighted_mean
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.support.compute import in_parallel
-from healsplit_flwr.types import Readable, Weights
+from healsplit_flwr.types import Weights
 
 _BLOCK_VALUES = 2**21
 
 
 @dataclass(frozen=True)
 class Contribution:
-    weights: Readable
+    weights: Weights
     share: float
     """Its weight in the average, on any scale."""
     work: float = 1.0

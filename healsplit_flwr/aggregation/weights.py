@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from healsplit_flwr.types import Readable, Weights
+from healsplit_flwr.types import Weights
 
 MAX_MAGNITUDE = 1e12
 """Far above any trained value. Larger ones would overflow float32 as soon as they are squared and summed."""
@@ -48,18 +48,18 @@ class WeightLayout:
             for name, part in zip(self.parameters, parts, strict=True)
         }
 
-    def mean(self, trained: Sequence[Readable], shares: Sequence[float]) -> Weights:
+    def mean(self, trained: Sequence[Weights], shares: Sequence[float]) -> Weights:
         """FedAvg of the parameters and buffers, reading one client at a time."""
         return weighted_mean(self.parameters + self.buffers, trained, shares)
 
-    def mean_buffers(self, trained: Sequence[Readable], shares: Sequence[float]) -> Weights:
+    def mean_buffers(self, trained: Sequence[Weights], shares: Sequence[float]) -> Weights:
         return weighted_mean(self.buffers, trained, shares)
 
-    def median_buffers(self, trained: Sequence[Readable]) -> Weights:
+    def median_buffers(self, trained: Sequence[Weights]) -> Weights:
         return {name: median(torch.stack([w[name].clone() for w in trained])) for name in self.buffers}
 
 
-def weighted_mean(names: Sequence[str], trained: Sequence[Readable], shares: Sequence[float]) -> Weights:
+def weighted_mean(names: Sequence[str], trained: Sequence[Weights], shares: Sequence[float]) -> Weights:
     total, means = sum(shares), {}
     for name in names:
         means[name] = trained[0][name] * (shares[0] / total)

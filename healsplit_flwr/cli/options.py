@@ -15,25 +15,9 @@ from healsplit_flwr.support.paths import user_path
 Layers = list[dict[str, Any]]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting.")]
 
-_FLAGS = (
-    "dataset",
-    "data_dir",
-    "model",
-    "image_size",
-    "start_from",
-    "corrections",
-    "clients",
-    "rounds",
-    "samples_per_round",
-    "strategy",
-    "attack",
-    "malicious_ratio",
-    "poison_ratio",
-    "partition",
-    "q",
-    "seed",
-    "out",
-)
+_FLAGS = ["dataset", "data_dir", "model", "image_size", "start_from", "corrections", "clients", "rounds"]
+_FLAGS += ["samples_per_round", "strategy", "attack", "malicious_ratio", "poison_ratio", "partition", "q"]
+_FLAGS += ["seed", "out"]
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -5,16 +5,5 @@ from healsplit_flwr.config.server import DefenseSettings, Limits
 from healsplit_flwr.config.settings import ClientSettings, FederationSettings, MainServerSettings, Settings
 from healsplit_flwr.config.sources import load_settings
 
-__all__ = [
-    "AttackSettings",
-    "ClientSettings",
-    "DataSettings",
-    "DefenseSettings",
-    "FederationSettings",
-    "Limits",
-    "MainServerSettings",
-    "ModelSettings",
-    "Settings",
-    "TrainingSettings",
-    "load_settings",
-]
+__all__ = ["AttackSettings", "DataSettings", "DefenseSettings", "Limits", "ModelSettings", "TrainingSettings"]
+__all__ += ["ClientSettings", "FederationSettings", "MainServerSettings", "Settings", "load_settings"]

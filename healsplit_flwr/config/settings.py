@@ -152,10 +152,8 @@ class Settings(AttackSettings, FederationSettings):
         """Only a benchmark is attacked without being asked, and each kind of input has its own model."""
         if not isinstance(values, dict):
             return values
-        dataset, defaults = (
-            str(values.get("dataset")),
-            {key: cls.model_fields[key].default for key in ("attack", "model")},
-        )
+        dataset = str(values.get("dataset"))
+        defaults = {key: cls.model_fields[key].default for key in ("attack", "model")}
         if values.get("attack", "auto") == "auto":
             values = values | {"attack": "none" if is_own_data(dataset) else defaults["attack"]}
         if dataset in _MODELS and values.get("model", defaults["model"]) == defaults["model"]:

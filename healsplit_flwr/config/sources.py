@@ -74,19 +74,13 @@ def parse(group: type[G], *layers: Mapping[str, Any]) -> G:
 def load_settings(*layers: Mapping[str, Any]) -> Settings:
     """Build a run's settings, with paths made absolute: its processes start in other folders."""
     settings = parse(Settings, *layers)
-    paths = {
-        "data_dir": settings.data_dir,
-        "root_dir": settings.root_dir,
-        "out": settings.out,
-        "start_from": settings.start_from,
-        "corrections": settings.corrections,
-    }
+    folders = ("data_dir", "root_dir", "out", "start_from", "corrections")
     absolute = {
         "model": _absolute_model(settings.model),
         "dataset": absolute_reference(settings.dataset),
         "strategy": absolute_reference(settings.strategy),
         "attack": "+".join(absolute_reference(name.strip()) for name in settings.attack.split("+")),
-        **{name: str(user_path(path).resolve()) for name, path in paths.items() if path},
+        **{name: str(user_path(path).resolve()) for name in folders if (path := getattr(settings, name))},
     }
     with _explained(Settings):
         return settings.only(Settings, **absolute)
@@ -126,9 +120,7 @@ def _explain(problem: Any, fields: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
         return f"The setting {key!r} is missing."
-    if (
-        isinstance(problem["input"], dict) and key not in fields
-    ):  # A group whose settings do not fit each other.
+    if isinstance(problem["input"], dict) and key not in fields:  # A group's settings do not fit together.
         return f"In {key or 'the settings'}: {problem['msg'].removeprefix('Value error, ')}."
     if get_origin(fields.get(key)) is Literal and problem["type"] == "literal_error":
         return str(unknown_name(key, str(problem["input"]), map(str, get_args(fields[key]))))

@@ -78,10 +78,8 @@ class Plan:
         settings, population = self.settings, self.population
         start = f"{settings.strategy} on {settings.dataset} with {settings.model}"
         if population and population.attackers:
-            count, attack = (
-                f"{len(population.attackers)} of {len(population.shards)}",
-                spelled_out(settings.attack),
-            )
+            count = f"{len(population.attackers)} of {len(population.shards)}"
+            attack = spelled_out(settings.attack)
             return f"{start}: {count} clients attack with {attack}."
         return (
             f"{start}: {len(population.shards)} clients, no attack."
@@ -173,17 +171,8 @@ def plan_deployment(
         warnings.append(
             "corrections apply only to the coordinator's data. A site names its own in site.toml."
         )
-    return Plan(
-        settings,
-        task,
-        halves,
-        new_strategy,
-        dataset,
-        _root(settings, task, root, warnings),
-        None,
-        warnings,
-        start.source,
-    )
+    trusted = _root(settings, task, root, warnings)
+    return Plan(settings, task, halves, new_strategy, dataset, trusted, None, warnings, start.source)
 
 
 def _root(settings: Settings, task: Task, drawn: Subset | None, warnings: list[str]) -> Subset | None:

@@ -116,9 +116,7 @@ class Runner:
     def _audit(self) -> Line | None:
         if self._settings.findings == "off" or not isinstance(self._strategy, HealSplit):
             return None
-        from healsplit_flwr.coordinator.auditing import (
-            audit_run,
-        )  # Its libraries would delay the first round.
+        from healsplit_flwr.coordinator.auditing import audit_run  # It would delay the first round.
 
         weights = self._state["weights"]
 

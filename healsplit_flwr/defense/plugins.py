@@ -13,7 +13,7 @@ from healsplit_flwr.defense.sites.judge import Suspicion
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.plugins import construct, is_reference, load_reference
 from healsplit_flwr.support.seeds import seeded
-from healsplit_flwr.support.state import pack
+from healsplit_flwr.support.state import pack, restore_attributes
 from healsplit_flwr.types import Record
 
 
@@ -23,12 +23,7 @@ class _Stateful:
         return dict(vars(self))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name, value in state.items():
-            if isinstance(current := getattr(self, name, None), dict):  # A defaultdict stays what it is.
-                current.clear()
-                current.update(value)
-            else:
-                setattr(self, name, value)
+        restore_attributes(self, state)
 
 
 class Detector(_Stateful):

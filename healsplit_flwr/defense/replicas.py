@@ -18,7 +18,7 @@ from healsplit_flwr.split.loop import replay
 from healsplit_flwr.split.refit import RefitSamples, refit
 from healsplit_flwr.support.compute import in_parallel
 from healsplit_flwr.support.seeds import derive_seed
-from healsplit_flwr.types import Readable, Record, Weights
+from healsplit_flwr.types import Record, Weights
 
 _LOUDEST = 2
 _MILD = 0.25
@@ -26,10 +26,10 @@ _MILD = 0.25
 
 @dataclass(frozen=True)
 class Replicas:
-    trained: Mapping[str, Readable]
+    trained: Mapping[str, Weights]
     new: Callable[[str], Replica]
     """Makes a client's replica as it was when the round began."""
-    keep: Callable[[Weights], Readable]
+    keep: Callable[[Weights], Weights]
     """Puts finished weights aside, perhaps on disk."""
     settings: TrainingSettings
     seed: int
@@ -44,16 +44,8 @@ class Replicas:
     ) -> dict[str, Contribution]:
         """What goes into the average. `healed` holds the records on which replicas are trained again."""
         parts = self._replayed(healed, cases, dict(server_half.state_dict()))
-        return dict(
-            sorted(
-                (
-                    parts
-                    | self._vetted(
-                        submissions, {n: c for n, c in cases.items() if n not in healed}, server_half
-                    )
-                ).items()
-            )
-        )
+        others = {name: case for name, case in cases.items() if name not in healed}
+        return dict(sorted((parts | self._vetted(submissions, others, server_half)).items()))
 
     def refitted(
         self,

@@ -9,7 +9,7 @@ from torch import Tensor
 from healsplit_flwr.main_server.authentication import Refusal
 from healsplit_flwr.main_server.deposits import DepositReceiver
 from healsplit_flwr.main_server.validation import BatchValidator, integers
-from healsplit_flwr.split.modes import Deposits, Streaming
+from healsplit_flwr.split.modes import Deposits, Mode
 from healsplit_flwr.transport.codec import BITS, encode_floats
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 
@@ -62,7 +62,7 @@ class StreamReceiver:
 
 
 RECEIVERS: dict[str, Callable[..., Receiver]] = {
-    Streaming.name: StreamReceiver,
+    Mode.name: StreamReceiver,
     Deposits.name: DepositReceiver,
 }
 """Each takes the validator, the deposits that the main server holds, the client's name and the `epochs`."""

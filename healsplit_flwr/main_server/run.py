@@ -95,13 +95,7 @@ class Run:
         weights = self._defense.aggregate(healed, records, replicas, self._server_half)
         self._server_half.load_state_dict(weights)
         verdicts = {
-            name: pb.Verdict(
-                outcome=v.outcome,
-                reason=v.reason,
-                flagged=v.flagged,
-                relabeled=v.relabeled,
-                allowance=healed.allowances[name],
-            )
+            name: pb.Verdict(**vars(v), allowance=healed.allowances[name])
             for name, v in healed.verdicts.items()
         }
         self._snapshot = partial(snapshot, healed, records)
@@ -127,10 +121,8 @@ class Run:
         )
         weights = self._server_half.state_dict() | mean
         if refitting:
-            shares, seed = (
-                [RefitSamples.whole(session.record) for session in sessions],
-                derive_seed(self._seed, self._round.round),
-            )
+            shares = [RefitSamples.whole(session.record) for session in sessions]
+            seed = derive_seed(self._seed, self._round.round)
             weights = refit(
                 self._server_half, weights, shares, self._training, seed=seed, held=self._mode.held
             )

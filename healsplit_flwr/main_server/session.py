@@ -20,7 +20,7 @@ from healsplit_flwr.main_server.validation import BatchValidator
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.transport.codec import MalformedTensor, encode
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import Readable, Record
+from healsplit_flwr.types import Record, Weights
 
 
 class Session:
@@ -90,7 +90,7 @@ class Session:
 
 
 class TrainingSession(Session):
-    weights: Readable
+    weights: Weights
     record: Record
     repairs: Repairs
     _drawn = True

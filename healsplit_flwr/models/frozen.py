@@ -53,12 +53,7 @@ class Frozen(nn.Module):
 
     def __deepcopy__(self, memo: Any) -> "Frozen":
         twin = Frozen(self._load, "")
-        twin.digest, twin._lock, twin._loaded, twin._store = (
-            self.digest,
-            self._lock,
-            self._loaded,
-            self._store,
-        )
+        vars(twin).update({name: vars(self)[name] for name in ("digest", "_lock", "_loaded", "_store")})
         return twin
 
     def forward(self, images: Tensor) -> Tensor:

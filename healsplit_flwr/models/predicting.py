@@ -21,10 +21,8 @@ def predictions(
 ) -> Iterator[tuple[str, str, float]]:
     """Yield each sample's name, class and confidence."""
     named = task.kind == "text" and (run / "run.json").exists()
-    columns, prepare = (
-        RunFolder.open(run).settings().columns if named else Columns(),
-        kind_of(task).preparation(),
-    )
+    columns = RunFolder.open(run).settings().columns if named else Columns()
+    prepare = kind_of(task).preparation()
     samples = (
         pair for path in paths for pair in read_unlabeled(path, task, columns, report=report, warn=warn)
     )

@@ -47,10 +47,8 @@ def training_time(start: InitialModel, samples: int) -> str:
 
 def _step_seconds(start: InitialModel, size: int) -> tuple[float, float]:
     halves, times = copy.deepcopy(start.halves), list[tuple[float, float]]()
-    front, back = (
-        Learner(halves.client, start.settings, seed=0),
-        Replica(halves.server, start.settings, seed=0),
-    )
+    front = Learner(halves.client, start.settings, seed=0)
+    back = Replica(halves.server, start.settings, seed=0)
     with one_thread_each(), seeded("timing"):
         inputs, labels = start.mode.probe(start.task, size), torch.zeros(size, dtype=torch.int64)
         while len(times) < _TIMED_STEPS and sum(map(sum, times)) < _TIMED_SECONDS:

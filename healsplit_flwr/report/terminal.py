@@ -4,15 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rich import progress as bars
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeElapsedColumn,
-    TimeRemainingColumn,
-)
 
 from healsplit_flwr.report.cautions import cautions
 from healsplit_flwr.runs.findings import FINDINGS, describe_scores
@@ -49,15 +42,10 @@ def progress(total: int, unit: str, *, shown: bool = True) -> Iterator[Callable[
         yield lambda _done, _note: None
         return
     output = console(stderr=True)
-    columns = [
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn(unit),
-        TimeElapsedColumn(),
-        TimeRemainingColumn(),
-    ]
-    note_column = TextColumn("{task.description}", markup=False)
-    with Progress(
+    counts = bars.BarColumn(), bars.MofNCompleteColumn(), bars.TextColumn(unit)
+    columns = [*counts, bars.TimeElapsedColumn(), bars.TimeRemainingColumn()]
+    note_column = bars.TextColumn("{task.description}", markup=False)
+    with bars.Progress(
         *columns, note_column, console=output, speed_estimate_period=3600, refresh_per_second=2
     ) as bar:
         task = bar.add_task("starting Flower", total=total)
@@ -105,13 +93,8 @@ def show_summary(folder: RunFolder) -> None:
     reasons = {line["client"]: line["reason"] for line in folder.lines(VERDICTS) if line["outcome"] != "kept"}
     ranked = sorted(clients["rounds_suspected"].items(), key=lambda item: -item[1])
     for name, rounds in ranked[:_MOST_NAMED]:
-        role = (
-            ""
-            if clients["attackers"] is None
-            else " (attacker)"
-            if name in clients["attackers"]
-            else " (honest)"
-        )
+        truth = "attacker" if name in (clients["attackers"] or ()) else "honest"
+        role = "" if clients["attackers"] is None else f" ({truth})"
         say(f"  {name}{role}: {rounds} of {summary['rounds']} rounds; last because {reasons[name]}")
     if len(ranked) > _MOST_NAMED:
         say(f"  and {len(ranked) - _MOST_NAMED} more in {VERDICTS}")

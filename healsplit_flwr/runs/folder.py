@@ -25,18 +25,7 @@ from healsplit_flwr.support.paths import user_path
 
 METRICS, VERDICTS, SNAPSHOT = "metrics.jsonl", "verdicts.jsonl", "snapshot.json"
 MODEL, BEST, SCORES = "model.safetensors", "best.safetensors", "scores.json"
-_PACKAGES = {
-    "healsplit-flwr",
-    "flwr",
-    "ray",
-    "torch",
-    "torchvision",
-    "numpy",
-    "scipy",
-    "grpcio",
-    "timm",
-    "transformers",
-}
+_PACKAGES = "healsplit-flwr flwr ray torch torchvision numpy scipy grpcio timm transformers"
 
 Line = dict[str, Any]
 
@@ -81,7 +70,7 @@ class RunFolder:
     @classmethod
     def create(cls, settings: Settings, *, deployed: bool = False) -> "RunFolder":
         folder = cls(fresh_path(settings.out))
-        versions = {d.name: d.version for d in metadata.distributions() if d.name in _PACKAGES}
+        versions = {d.name: d.version for d in metadata.distributions() if d.name in _PACKAGES.split()}
         header = {"format": migrations.FORMATS["run"], "created": now(), "deployed": deployed}
         header["versions"] = {"python": platform.python_version(), **dict(sorted(versions.items()))}
         try:

@@ -44,7 +44,10 @@ def launch(
         settings = new_settings({"attack": "none"} if coordinator else {}, *layers)
         fresh_path(settings.out)
         plan = _check_plan(settings, coordinator, progress)
-        _dry_run(plan)
+        if plan:
+            from healsplit_flwr.preflight.dry_run import dry_run_if_needed
+
+            dry_run_if_needed(plan)
         folder = RunFolder.create(settings, deployed=bool(coordinator))
     if folder.summary() is None:
         _play(folder, plan, deployment, progress)
@@ -99,13 +102,6 @@ def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progres
     if plan:
         terminal.warn(plan.warnings)
     return plan
-
-
-def _dry_run(plan: "Plan | None") -> None:
-    from healsplit_flwr.preflight.dry_run import dry_run_if_needed
-
-    if plan:
-        dry_run_if_needed(plan)
 
 
 def _play(folder: RunFolder, plan: "Plan | None", deployment: Path | None, progress: bool) -> None:

@@ -33,24 +33,20 @@ def private_environment(home: Path) -> dict[str, str]:
     inherited.pop(COORDINATOR_VARIABLE, None)
     # What was found through the user's home or working folder must be found from here too.
     search = [os.path.abspath(part) for part in os.environ.get("PYTHONPATH", "").split(os.pathsep) if part]  # noqa: PTH100
-    return (
-        TUNING
-        | inherited
-        | QUIET
-        | {
-            "HOME": str(home),
-            "FLWR_HOME": str(home / "flwr"),
-            "RAY_TMPDIR": str(home),
-            "HEALSPLIT_CACHE": str(cache_root()),
-            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
-            "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
-            "PYTHONPATH": os.pathsep.join(search),
-            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
-            SEARCH_VARIABLE: json.dumps(search_folders()),
-            "PYTHONUNBUFFERED": "1",
-            "NO_COLOR": "1",
-        }
-    )
+    private = {
+        "HOME": str(home),
+        "FLWR_HOME": str(home / "flwr"),
+        "RAY_TMPDIR": str(home),
+        "HEALSPLIT_CACHE": str(cache_root()),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
+        "PYTHONPATH": os.pathsep.join(search),
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
+        SEARCH_VARIABLE: json.dumps(search_folders()),
+        "PYTHONUNBUFFERED": "1",
+        "NO_COLOR": "1",
+    }
+    return TUNING | inherited | QUIET | private
 
 
 def write_connection(home: Path, connection: Mapping[str, str | bool]) -> None:

@@ -17,11 +17,9 @@ from healsplit_flwr.attacks.hooks import AttackHooks
 from healsplit_flwr.attacks.registry import build_attacks
 from healsplit_flwr.config import AttackSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
-from healsplit_flwr.data.dataset import Subset
 from healsplit_flwr.data.partitions import round_cap
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
-from healsplit_flwr.models.frozen import content_key
 from healsplit_flwr.site.local_data import LocalData, load_local_data, local_settings
 from healsplit_flwr.support.seeds import derive_seed, generator
 from healsplit_flwr.transport import messages, stream
@@ -76,18 +74,6 @@ class Client:
     def call(self) -> AbstractContextManager[stream.Call]:
         order = self.order
         return stream.open_call(self.endpoint, client=order.client, token=order.token, timeout=order.timeout)
-
-    def stream(self) -> AbstractContextManager[stream.Stream]:
-        order, bits = self.order, self.training.wire_bits
-        return stream.open_stream(
-            self.endpoint, client=order.client, token=order.token, timeout=order.timeout, wire_bits=bits
-        )
-
-    def keys(self, rows: Tensor) -> Tensor | None:
-        """What the main server knows these samples by: a hash of their content, never of their names."""
-        if not isinstance(data := self.data.train, Subset):
-            return None
-        return torch.tensor([content_key(sample) for sample in data.stored(rows)])
 
     def deposit(
         self,

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from healsplit_flwr.site import deposits, streaming
 from healsplit_flwr.site.client import Client, Trained
-from healsplit_flwr.split.modes import Deposits, Streaming
+from healsplit_flwr.split.modes import Deposits, Mode
 from healsplit_flwr.types import Keyed
 
 
@@ -18,4 +18,4 @@ class Sender(Protocol):
         """Every training sample as the main server would get it, once and in order."""
 
 
-SENDERS: dict[str, Sender] = {Streaming.name: streaming, Deposits.name: deposits}
+SENDERS: dict[str, Sender] = {Mode.name: streaming, Deposits.name: deposits}

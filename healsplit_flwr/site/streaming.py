@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from healsplit_flwr.data.augmentation import augmented
 from healsplit_flwr.data.dataset import Subset
+from healsplit_flwr.models.frozen import content_key
 from healsplit_flwr.site.client import Client, Trained
 from healsplit_flwr.split.evaluation import batches
 from healsplit_flwr.split.learner import Learner
@@ -16,6 +17,7 @@ from healsplit_flwr.split.loop import train_client
 from healsplit_flwr.split.passing import Passed, pass_all
 from healsplit_flwr.support.compute import find_device, place
 from healsplit_flwr.support.seeds import derive_seed, seeded
+from healsplit_flwr.transport.codec import decode
 from healsplit_flwr.transport.stream import as_batch
 from healsplit_flwr.types import Hooks, Keyed, Samples
 
@@ -28,16 +30,17 @@ def train(client: Client, seed: int) -> Trained:
     learner = Learner(client.halves.client, order.settings, seed=seed, proximal_mu=order.proximal_mu)
     data = augmented(client.data.train, client.training, order.task, seed=seed)
     drawn: list[Tensor] = []
-    with client.stream() as stream:
+    with client.call() as call:
 
         def receive() -> Tensor:
             before = time.perf_counter()
-            gradient = stream.receive()
+            gradient = decode(call.receive().gradient).float()
             done.waited += time.perf_counter() - before
             return gradient
 
         def send(smashed: Tensor, labels: Tensor) -> Callable[[], Tensor]:
-            stream.send(smashed, labels, client.keys(drawn.pop()))
+            keys = content_keys(own, drawn.pop()) if isinstance(own := client.data.train, Subset) else None
+            call.send(as_batch(smashed, labels, client.training.wire_bits, keys))
             return receive
 
         done.samples = train_client(
@@ -67,14 +70,18 @@ def evaluate(client: Client) -> None:
 def all_samples(client: Client) -> Keyed:
     order, data = client.order, client.data.train
     seed = derive_seed(order.settings.seed, order.round, order.client, "audit")
-    parts = [client.keys(rows) for rows in torch.arange(len(data)).split(_BATCH)]
-    attack, keys = client.attack_hooks(seed), torch.cat([part for part in parts if part is not None])
+    assert isinstance(data, Subset)
+    attack, keys = client.attack_hooks(seed), content_keys(data, torch.arange(len(data)))
     half = place(client.halves.client.eval(), find_device(client.training.device))
     if attack:
         with seeded(seed):
             return Passed(pass_all(half, data, attack, client.training.batch_size, drawn=False).record, keys)
-    assert isinstance(data, Subset)
     return _Lazy(half, data, keys, torch.from_numpy(data.labels))
+
+
+def content_keys(data: Subset, rows: Tensor) -> Tensor:
+    """What the main server knows these samples by: a hash of their content, never of their names."""
+    return torch.tensor([content_key(sample) for part in rows.split(_BATCH) for sample in data.stored(part)])
 
 
 @dataclass(frozen=True)

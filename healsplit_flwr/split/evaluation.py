@@ -21,10 +21,7 @@ def answers(
 ) -> Tensor:
     """The class that the model gives each sample."""
     model.eval()
-    parts = [
-        model(transform(inputs) if transform else inputs).reshape(
-            len(inputs), -1
-        )  # It may squeeze a batch of one.
-        for inputs, _ in batches(data, BATCH_SIZE)
-    ]
-    return torch.cat([torch.empty(0, dtype=torch.int64), *(logits.argmax(1) for logits in parts)])
+    parts = [torch.empty(0, dtype=torch.int64)]
+    for inputs, _ in batches(data, BATCH_SIZE):  # A model may squeeze a batch of one.
+        parts.append(model(transform(inputs) if transform else inputs).reshape(len(inputs), -1).argmax(1))
+    return torch.cat(parts)

@@ -3,7 +3,6 @@
 A site's part of a mode is in `site/modes.py`, and the main server's in `main_server/receivers.py`.
 """
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -17,47 +16,33 @@ from healsplit_flwr.types import Samples, Task
 
 
 @dataclass(frozen=True)
-class Mode(ABC):
+class Mode:
+    """Streaming: in every round a site sends its batches, and gets their gradients back."""
+
     halves: Halves
 
-    name: ClassVar[str]
-    trains_client: ClassVar[bool]
+    name: ClassVar[str] = "STREAMING"
+    trains_client: ClassVar[bool] = True
     """Whether gradients return to the sites, and their halves' weights are sent and averaged."""
-    held: ClassVar[bool]
+    held: ClassVar[bool] = False
     """Whether each sample is sent once, and the main server keeps it from round to round."""
 
     @property
-    @abstractmethod
     def digest(self) -> str:
         """Names the weights that never travel, so that hosts can tell that they have the same."""
+        return ""
 
     @property
-    @abstractmethod
     def front(self) -> nn.Module:
         """The layers before the cut that train."""
-
-    @abstractmethod
-    def inputs(self, samples: Samples, device: str, *, progress: bool = False) -> Samples:
-        """The samples as `front` takes them."""
-
-    @abstractmethod
-    def probe(self, task: Task, count: int) -> Tensor:
-        """Made-up inputs for `front`, from torch's global random stream."""
-
-
-class Streaming(Mode):
-    """In every round a site sends its batches, and gets their gradients back."""
-
-    name, trains_client, held, digest = "STREAMING", True, False, ""
-
-    @property
-    def front(self) -> nn.Module:
         return self.halves.client
 
     def inputs(self, samples: Samples, device: str, *, progress: bool = False) -> Samples:
+        """The samples as `front` takes them."""
         return samples
 
     def probe(self, task: Task, count: int) -> Tensor:
+        """Made-up inputs for `front`, from torch's global random stream."""
         return kind_of(task).probe(count)
 
 
@@ -86,8 +71,8 @@ class Deposits(Mode):
         return self.halves.frozen
 
 
-MODES: dict[str, type[Mode]] = {Streaming.name: Streaming, Deposits.name: Deposits}
+MODES: dict[str, type[Mode]] = {Mode.name: Mode, Deposits.name: Deposits}
 
 
 def mode_of(halves: Halves) -> Mode:
-    return Deposits(halves) if halves.frozen else Streaming(halves)
+    return Deposits(halves) if halves.frozen else Mode(halves)

@@ -68,19 +68,15 @@ class Federation:
 
         All get one rate. With their own, a near site would move further than far ones, and be rejected.
         """
-        settings, usual = (
-            self.settings.for_clients(server_round),
-            median_high(map(self.window, self.roster.names)),
-        )
+        settings = self.settings.for_clients(server_round)
+        usual = median_high(map(self.window, self.roster.names))
         return settings.only(
             ClientSettings, learning_rate=settings.learning_rate * min(1, _HARMLESS_WINDOW / usual)
         )
 
     def layouts(self, *, joint: bool) -> list[WeightLayout]:
-        client, server = (
-            WeightLayout.of(self.halves.client, CLIENT),
-            WeightLayout.of(self.halves.server, SERVER),
-        )
+        client = WeightLayout.of(self.halves.client, CLIENT)
+        server = WeightLayout.of(self.halves.server, SERVER)
         return [client + server] if joint or not self.mode.trains_client else [client, server]
 
     def weights(self) -> Weights:

@@ -7,7 +7,7 @@ from typing import Any
 from flwr.app import ArrayRecord
 from flwr.serverapp.strategy import Strategy
 
-from healsplit_flwr.support.state import pack, unpack
+from healsplit_flwr.support.state import pack, restore_attributes, unpack
 from healsplit_flwr.transport.messages import to_record, to_weights
 
 
@@ -33,15 +33,7 @@ def load_state(strategy: Any, state: dict[str, Any]) -> None:
     if "own" in state:
         strategy.load_state_dict(state["own"])
         return
-    for name, value in state["values"].items():
-        current = getattr(strategy, name, None)
-        if isinstance(current, dict) and isinstance(
-            value, dict
-        ):  # Keeps a defaultdict or Counter what it is.
-            current.clear()
-            current.update(value)
-        else:
-            setattr(strategy, name, value)
+    restore_attributes(strategy, state["values"])
     for name, weights in state["records"].items():
         setattr(strategy, name, to_record(weights))
     for name, inner in state["strategies"].items():

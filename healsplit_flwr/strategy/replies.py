@@ -46,9 +46,7 @@ def read_reply(reply: Message | None, tally: pb.Tally, template: Weights) -> Fin
     try:
         claimed = reply.content.metric_records[messages.METRICS][messages.EXAMPLES]
         weights = messages.to_weights(reply.content.array_records[messages.ARRAYS])
-    except (
-        Exception
-    ) as error:  # NumPy's reader raises many kinds of error, even MemoryError, on hostile bytes.
+    except Exception as error:  # On hostile bytes NumPy raises many kinds of error, even MemoryError.
         return f"its reply cannot be read: {last_line(repr(error))}"
     if claimed != tally.samples:
         return f"it claims {last_line(str(claimed))} samples, and the main server counted {tally.samples}"

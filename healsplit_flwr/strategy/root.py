@@ -48,10 +48,8 @@ def smashed_root(
     """
     images, labels = _draw(federation, server_round)
     settings, client = federation.settings, federation.load(start).client
-    batches, seed = (
-        images.tensor_split(-(-len(images) // settings.batch_size)),
-        derive_seed(settings.seed, "root", server_round),
-    )
+    batches = images.tensor_split(-(-len(images) // settings.batch_size))
+    seed = derive_seed(settings.seed, "root", server_round)
     clean = Learner(copy.deepcopy(client), settings, seed=seed)
     usual = place(copy.deepcopy(client).eval(), find_device(settings.device))
     usual.load_state_dict(client.state_dict() | WeightLayout.of(client).median_buffers(client_halves))

@@ -28,8 +28,6 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def _sync_folder(folder: Path) -> None:
     """Without this, a power cut can undo the rename."""
-    if os.name == "nt":  # Windows cannot open a folder.
-        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -51,3 +51,12 @@ def unpack(data: bytes) -> Any:
         return tensors[content].numpy() if kind == "array" else tensors[content]
 
     return decode(json.loads(tensors[_TREE].numpy().tobytes()))
+
+
+def restore_attributes(owner: object, state: Mapping[str, Any]) -> None:
+    for name, value in state.items():
+        if isinstance(current := getattr(owner, name, None), dict) and isinstance(value, dict):
+            current.clear()  # In place, so that a defaultdict or a Counter stays what it is.
+            current.update(value)
+        else:
+            setattr(owner, name, value)

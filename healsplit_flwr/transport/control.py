@@ -44,34 +44,9 @@ class Control:
         with self._errors():
             return unpack(b"".join(chunk.data for chunk in self._call("Get", pb.Name(name=name))))
 
-    def open_round(
-        self,
-        server_round: int,
-        clients: Sequence[str],
-        *,
-        proximal_mu: float = 0.0,
-        record: bool = False,
-        evaluate: bool = False,
-        repair: bool = False,
-        mode: str = "STREAMING",
-        learning_rate: float = 0.0,
-        audit: bool = False,
-        findings: bool = False,
-    ) -> dict[str, str]:
-        """Return each client's token."""
-        spec = pb.RoundSpec(
-            round=server_round,
-            clients=clients,
-            proximal_mu=proximal_mu,
-            record=record,
-            evaluate=evaluate,
-            repair=repair,
-            mode=mode,
-            audit=audit,
-            findings=findings,
-            learning_rate=learning_rate,
-        )
-        return dict(self._call("OpenRound", spec).tokens)
+    def open_round(self, server_round: int, clients: Sequence[str], **spec: Any) -> dict[str, str]:
+        """`spec` holds the other fields of a `RoundSpec`. Return each client's token."""
+        return dict(self._call("OpenRound", pb.RoundSpec(round=server_round, clients=clients, **spec)).tokens)
 
     def close_round(self) -> dict[str, pb.Tally]:
         return dict(self._call("CloseRound", pb.Empty()).tallies)

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import grpc
-import torch
 from torch import Tensor
 
 from healsplit_flwr.transport.channel import Endpoint, MainServerError, call_metadata
-from healsplit_flwr.transport.codec import decode, encode, encode_floats
+from healsplit_flwr.transport.codec import encode, encode_floats
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.transport.v1.main_server_pb2_grpc import MainServerStub
 
@@ -64,29 +63,3 @@ def open_call(endpoint: Endpoint, *, client: str, token: str, timeout: float | N
 def as_batch(smashed: Tensor, labels: Tensor, wire_bits: int, keys: Tensor | None = None) -> pb.Batch:
     sent = encode_floats(smashed, wire_bits)
     return pb.Batch(smashed=sent, labels=encode(labels), keys=None if keys is None else encode(keys))
-
-
-class Stream:
-    """Calling it turns smashed data and labels into their gradient, which is empty in an evaluation."""
-
-    def __init__(self, call: Call, wire_bits: int) -> None:
-        self._call, self._wire_bits = call, wire_bits
-
-    def __call__(self, smashed: Tensor, labels: Tensor, keys: Tensor | None = None) -> Tensor:
-        self.send(smashed, labels, keys)
-        return self.receive()
-
-    def send(self, smashed: Tensor, labels: Tensor, keys: Tensor | None = None) -> None:
-        self._call.send(as_batch(smashed, labels, self._wire_bits, keys))
-
-    def receive(self) -> Tensor:
-        answer = self._call.receive()
-        return decode(answer.gradient).float() if answer.HasField("gradient") else torch.empty(0)
-
-
-@contextmanager
-def open_stream(
-    endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None, wire_bits: int = 32
-) -> Iterator[Stream]:
-    with open_call(endpoint, client=client, token=token, timeout=timeout) as call:
-        yield Stream(call, wire_bits)

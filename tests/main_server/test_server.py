@@ -11,10 +11,10 @@ import torch
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.main_server.server import is_loopback
-from healsplit_flwr.transport.stream import open_stream
 from healsplit_flwr.types import Task
 from tests.helpers.hosts import Host, IsolatedHost, can_isolate, events, wait_for
 from tests.helpers.hosts_main_server import SETTINGS, SITES, TASK, batch, running_main_server
+from tests.helpers.streams import open_stream
 
 WIDE_CUT = """\
 from torch import nn

@@ -12,8 +12,8 @@ from healsplit_flwr.models import build_halves
 from healsplit_flwr.split.learner import Learner, Replica
 from healsplit_flwr.split.loop import train_client
 from healsplit_flwr.transport.channel import REPLICA, SERVER_HALF
-from healsplit_flwr.transport.stream import open_stream
 from healsplit_flwr.types import Hooks
+from tests.helpers.streams import open_stream
 
 
 class Witness(Hooks):

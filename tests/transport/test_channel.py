@@ -9,8 +9,9 @@ from healsplit_flwr.strategy.replies import cause_of
 from healsplit_flwr.support.environment import loopback_unproxied
 from healsplit_flwr.transport import channel
 from healsplit_flwr.transport.channel import Endpoint
-from healsplit_flwr.transport.stream import Call, open_stream
+from healsplit_flwr.transport.stream import Call
 from tests.helpers.hosts_main_server import SETTINGS, SITES, TASK, running_main_server, tensors
+from tests.helpers.streams import open_stream
 
 
 def pipe(source, sink):

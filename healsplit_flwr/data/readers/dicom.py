@@ -76,7 +76,5 @@ def _scaled(values: np.ndarray, black: float, white: float) -> Image.Image:
 
 
 def _read(path: Path | str, **options: Any) -> Any:
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # Scanners bend the standard in fields that play no part here.
+    with warnings.catch_warnings(action="ignore"):  # Scanners bend the standard in fields we do not use.
         return import_extra("pydicom", "dicom", _PURPOSE).dcmread(path, **options)

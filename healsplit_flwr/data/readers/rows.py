@@ -118,10 +118,8 @@ def _places(rows: _Rows) -> list[str]:
 
 def _names(rows: _Rows, role: str) -> list[str]:
     cells = rows.role(role)
-    spelled, seen = (
-        {cell: unicodedata.normalize("NFC", cell) for cell in dict.fromkeys(cells)},
-        dict[str, str](),
-    )
+    spelled = {cell: unicodedata.normalize("NFC", cell) for cell in dict.fromkeys(cells)}
+    seen = dict[str, str]()
     for cell, name in spelled.items():
         other = name if role.endswith("label") else seen.setdefault(name.casefold(), name)
         if CONTROL.search(name) or other != name:

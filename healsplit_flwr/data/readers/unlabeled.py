@@ -69,10 +69,8 @@ def _rows(path: Path, task: Task, roles: dict[str, str], report: Report, warn: R
     else:
         found = read_records(path, [roles["text"]], fewest=1)
         texts = found.columns[roles["text"]]
-        values, causes = (
-            as_bytes(texts),
-            {row: "its text is empty" for row, text in enumerate(texts) if not text},
-        )
+        values = as_bytes(texts)
+        causes = {row: "its text is empty" for row, text in enumerate(texts) if not text}
     for problem in found.bad:
         report(f"Cannot read {path}, line {problem.line}: {problem.cause}.")
     for row, line in enumerate(found.lines):

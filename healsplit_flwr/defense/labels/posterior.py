@@ -126,11 +126,9 @@ class _Model:
     """A few numbers that make scores and tables into probabilities, such that the labels are likeliest."""
 
     def __init__(self, classes: int) -> None:
-        self._weights, self._bias, self._habits = (
-            torch.tensor([2.0, 0.0]),
-            torch.zeros(classes),
-            torch.zeros(3),
-        )
+        self._weights = torch.tensor([2.0, 0.0])
+        self._bias = torch.zeros(classes)
+        self._habits = torch.zeros(3)
 
     def votes(self, sources: Tensor, offsets: Tensor) -> Tensor:
         return (sources @ self._weights + self._bias + offsets).log_softmax(1)

@@ -110,11 +110,9 @@ class LabelErrors:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.counts, self.tables, self._hits = (
-            dict(state["counts"]),
-            dict(state["tables"]),
-            state["hits"].clone(),
-        )
+        self.counts = dict(state["counts"])
+        self.tables = dict(state["tables"])
+        self._hits = state["hits"].clone()
 
 
 def estimate(counts: Tensor, floor: float = FLOOR) -> Tensor | None:

@@ -13,7 +13,7 @@ from torch import nn
 
 from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.support.seeds import generator, seeded
-from healsplit_flwr.types import Readable, Record
+from healsplit_flwr.types import Record, Weights
 
 LARGE = 1.25
 """In median clients."""
@@ -29,7 +29,7 @@ def failing_sites(
     server_half: nn.Module,
     allowances: Mapping[str, float],
     records: Mapping[str, Record],
-    replicas: Mapping[str, Readable],
+    replicas: Mapping[str, Weights],
     *,
     seed: int,
 ) -> list[str]:
@@ -45,9 +45,7 @@ def failing_sites(
     }
     parts = [records[name].take(rows[name]) for name in peers]
     smashed, labels = torch.cat([p.smashed for p in parts]), torch.cat([p.labels for p in parts])
-    half = copy.deepcopy(
-        server_half
-    ).train()  # Running statistics take the median anyway, so they do not count.
+    half = copy.deepcopy(server_half).train()  # Running statistics take the median, so they do not count.
 
     def loss(name: str) -> float:
         half.load_state_dict({key: value.clone() for key, value in replicas[name].items()})

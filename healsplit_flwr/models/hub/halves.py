@@ -62,9 +62,7 @@ def build_pretrained(settings: ModelSettings, task: Task, *, pretrained: bool) -
 
 
 def _head(width: int, classes: int) -> nn.Sequential:
-    scale = nn.LayerNorm(
-        width, elementwise_affine=False
-    )  # Backbones' features differ a hundredfold in scale.
+    scale = nn.LayerNorm(width, elementwise_affine=False)  # Backbones' features differ a hundredfold.
     return nn.Sequential(scale, nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, classes))
 
 
