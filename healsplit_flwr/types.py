@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import torch
 from pydantic import TypeAdapter
@@ -107,8 +107,6 @@ class Verdict:
 
 SKETCH_WORDS = 5
 """A sample's sketch is so many int64. Copies agree in most bits, and the last is 1 if it shows nothing."""
-ISSUES = ("corrupt", "outlier", "label", "duplicate")
-"""A sample is reported under the first that applies."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +118,14 @@ class Findings:
     """Places in `ISSUES`."""
     suggested: Tensor
     scores: Tensor
+
+
+class ErrorRate(NamedTuple):
+    """A site's estimated share of wrong labels, and its 95% interval."""
+
+    rate: float
+    low: float
+    high: float
 
 
 class Hooks:

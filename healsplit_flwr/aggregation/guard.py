@@ -28,20 +28,28 @@ class Contribution:
 
 
 def guarded_average(
-    start: Weights, contributions: Mapping[str, Contribution], layout: WeightLayout, *, reject_factor: float
+    start: Weights,
+    contributions: Mapping[str, Contribution],
+    layout: WeightLayout,
+    *,
+    reject_factor: float | None,
 ) -> tuple[Weights, dict[str, str]]:
     """Return the new weights, and the reason for each client that was rejected.
 
     Updates further than `reject_factor` median distances from the coordinate-wise median are rejected, the
-    rest are clipped to one median distance, and buffers take the coordinate-wise median.
+    rest are clipped to one median distance, and buffers take the coordinate-wise median. Without a
+    factor, nothing is rejected or clipped.
     """
     if not contributions or not layout.parameters:
         return start, {}
     names, parts = list(contributions), list(contributions.values())
     real = [row for row, part in enumerate(parts) if not part.synthetic] or list(range(len(parts)))
-    if len(real) < MIN_CLIENTS:
-        mean = weighted_mean(layout.parameters, [p.weights for p in parts], [p.share for p in parts])
-        return start | mean | layout.median_buffers([parts[row].weights for row in real]), {}
+    if reject_factor is None or len(real) < MIN_CLIENTS:
+        rejected = _far_from_start(start, contributions, layout, reject_factor) if reject_factor else {}
+        kept = [part for name, part in contributions.items() if name not in rejected]
+        mean = weighted_mean(layout.parameters, [p.weights for p in kept], [p.share for p in kept])
+        buffers = layout.median_buffers([p.weights for p in kept if not p.synthetic] or [kept[0].weights])
+        return start | mean | buffers, rejected
 
     center, distances, lags = _distances(start, parts, real, layout)
     typical = max(float(median(distances[real])), 1e-12)
@@ -58,6 +66,23 @@ def guarded_average(
     mean = weighted_mean(layout.parameters, [center, *(part.weights for part in kept)], [rest, *shares])
     buffers = layout.median_buffers([parts[row].weights for row in real if names[row] not in rejected])
     return start | mean | buffers, rejected
+
+
+def _far_from_start(
+    start: Weights, contributions: Mapping[str, Contribution], layout: WeightLayout, factor: float
+) -> dict[str, str]:
+    """Two clients have no median, so each update is measured against the shorter of theirs."""
+    lengths = {
+        name: float(layout.updates(start, [part.weights]).norm()) / part.work
+        for name, part in contributions.items()
+        if not part.synthetic
+    }
+    shortest = max(min(lengths.values(), default=0), 1e-12)
+    return {
+        name: f"{length / shortest:.1f} times as far from the start as the other trusted one"
+        for name, length in lengths.items()
+        if length > factor * shortest
+    }
 
 
 def _distances(

@@ -12,9 +12,11 @@ from healsplit_flwr.config import load_settings
 from healsplit_flwr.config.keywords import plain_settings
 from healsplit_flwr.config.sources import read_toml
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.report import terminal
+from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE
 from healsplit_flwr.runs.findings import read_findings
 from healsplit_flwr.runtime.audit import audit_data
-from healsplit_flwr.runtime.launch import launch
+from healsplit_flwr.runtime.launch import launch, require_sound
 from healsplit_flwr.support.environment import environment_kept
 from healsplit_flwr.support.paths import user_path
 from healsplit_flwr.support.plugins import being_imported, forget_files
@@ -44,6 +46,9 @@ def run(
         layers.append(_stored(data, layers))
     with environment_kept():
         folder = launch(layers, resume=_path(resume), deployment=_path(deployment), progress=progress)
+    require_sound(folder)
+    if progress and (folder.summary() or {})["no_better_than_chance"]:
+        terminal.warn([NO_BETTER_THAN_CHANCE])
     return RunResult(folder.path)
 
 

@@ -1,42 +1,62 @@
 """From all of the sites' samples to what is probably wrong with each."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from healsplit_flwr.auditing.duplicates import duplicate_scores
 from healsplit_flwr.auditing.outliers import outlier_scores
-from healsplit_flwr.defense.labels.auditor import Auditor
-from healsplit_flwr.defense.labels.audits import Audits
-from healsplit_flwr.defense.labels.batching import AuditContext, judged
-from healsplit_flwr.types import ISSUES, Deposit, Findings
+from healsplit_flwr.defense.labels.memory import LabelMemory
+from healsplit_flwr.defense.labels.opinions import form_opinions
+from healsplit_flwr.support.issues import ISSUES
+from healsplit_flwr.types import ErrorRate, Findings, Record
 
 _MOSTLY = 0.6
 
 
+@dataclass(frozen=True)
+class Audit:
+    findings: dict[str, Findings]
+    rates: dict[str, ErrorRate]
+    """Empty where labels cannot be judged."""
+    synonyms: list[tuple[int, int]]
+
+
 def find_issues(
-    audits: Audits,
-    deposits: Mapping[str, Deposit],
+    records: Mapping[str, Record],
     sketches: Mapping[str, Tensor],
-    context: AuditContext,
+    memory: LabelMemory,
+    server_half: nn.Module,
+    classes: int,
     *,
-    frozen: bool,
-) -> dict[str, Findings]:
-    teachers = audits.cleanest(deposits.keys() - audits.distrusted) or deposits.keys()
-    sites = audits.site_samples(deposits, teachers, context)
+    deep: bool,
+    labels: bool = True,
+    seed: int,
+) -> Audit:
+    """With `deep`, the server half's features count too. Without `labels`, no label is reported."""
+    sites = memory.site_samples(dict(sorted(records.items())), seed=seed)
     words = torch.cat([sketches[name][:, :-1] for name in sites])
-    copies = duplicate_scores(words, seed=context.seed).split([len(sketches[name]) for name in sites])
-    for name, scores in zip(list(sites), copies, strict=True):
-        # A heap of copies would pass for what is usual.
-        own = _first_of_each(sketches[name]) | (scores <= 0.5)
-        sites[name] = replace(sites[name], teaches=own & sites[name].teaches)
-    opinions, found = judged(sites, _opinions, context, deep=not frozen), {}
+    copies = duplicate_scores(words, seed=seed).split([len(sketches[name]) for name in sites])
+    anybody = any(site.teaches_first for site in sites.values())
+    for (name, site), scores in zip(list(sites.items()), copies, strict=True):
+        own = _first_of_each(sketches[name]) | (scores <= 0.5)  # A heap of copies would pass for usual.
+        sites[name] = (
+            replace(site, teaches=own & site.teaches)
+            if anybody
+            else replace(site, teaches=own, teaches_first=True)
+        )
+    outliers = partial(outlier_scores, seed=seed)
+    opinions, found = form_opinions(sites, server_half, classes, deep=deep, seed=seed, extra=outliers), {}
     for (name, site), duplicate in zip(sites.items(), copies, strict=True):
-        wrong, suggested, strange = opinions[name].T
-        corrupt = site.corrupt.maximum(strange * (sketches[name][:, -1] != 0))
+        kept, suggested, _, strange = opinions.by_site[name].T
+        wrong, corrupt = (
+            (1 - kept) * labels,
+            (0.99 * ~site.sound).maximum(strange * (sketches[name][:, -1] != 0)),
+        )
         if (strange > 0.5).float().mean() > _MOSTLY:  # The site is unusual, which must not hide its labels.
             strange = strange * (wrong <= 0.5)
         kinds = {"corrupt": corrupt, "outlier": strange, "label": wrong, "duplicate": duplicate}
@@ -44,15 +64,9 @@ def find_issues(
         rows = (table > 0.5).any(1).nonzero()[:, 0]
         issues = (table[rows] > 0.5).int().argmax(1)
         found[name] = Findings(rows, issues, suggested[rows].long(), table[rows, issues])
-    return found
-
-
-def _opinions(auditor: Auditor) -> dict[str, Tensor]:
-    """(samples, 3): the chance of a wrong label, the likeliest other class, and the outlier's score."""
-    found, labels = auditor.by_everybody(), auditor.labels[:, None]
-    wrong, suggested = 1 - found.gather(1, labels)[:, 0], found.scatter(1, labels, -1).argmax(1)
-    strange = outlier_scores(auditor.raw, auditor.start, auditor.teaching, seed=auditor.seed)
-    return auditor.by_site(torch.stack([wrong, suggested, strange], 1))
+    model = opinions.estimate.model
+    rates = dict(zip(sites, model.rates, strict=True)) if labels and model and model.judgeable else {}
+    return Audit(found, rates, opinions.estimate.synonyms)
 
 
 def _first_of_each(sketches: Tensor) -> Tensor:

@@ -18,12 +18,12 @@ _FAR = 2.4
 _BLOCK = 2048
 
 
-def outlier_scores(features: Tensor, labels: Tensor, sound: Tensor, *, seed: int) -> Tensor:
+def outlier_scores(features: Tensor, posterior: Tensor, sound: Tensor, *, seed: int) -> Tensor:
     """How far each sample lies from the core: the `sound` samples whose neighbors mostly share their label.
 
     Strangers may be many and resemble each other, but then their labels say nothing.
     """
-    rows = sound.nonzero()[:, 0]
+    labels, rows = posterior.argmax(1), sound.nonzero()[:, 0]
     rows = rows[torch.randperm(len(rows), generator=generator(seed, "core"))[:_CROWD]]
     if len(rows) < _SMALLEST_CORE:
         return torch.zeros(len(labels))
@@ -47,5 +47,8 @@ def outlier_scores(features: Tensor, labels: Tensor, sound: Tensor, *, seed: int
         usual = torch.where(
             along >= along[members].quantile(0.05) * _WITHIN, usual.maximum(median(logs[members])), usual
         )
+    for label in labels[rows].unique():  # Rare is not strange: the ill lie far from the many healthy.
+        if len(members := rows[labels[rows] == label]) >= _NEIGHBORS:
+            usual = torch.where(labels == label, usual.maximum(median(logs[members])), usual)
     offsets = logs - usual
     return (4 * (offsets / (1.4826 * median(offsets[rows].abs())).clamp_min(1e-6) - _FAR)).sigmoid()

@@ -8,7 +8,8 @@ import pandas as pd
 
 from healsplit_flwr.data.dataset import UNKNOWN, Subset
 from healsplit_flwr.runs.findings import COLUMNS
-from healsplit_flwr.types import ISSUES, Findings
+from healsplit_flwr.support.issues import ISSUES
+from healsplit_flwr.types import Findings
 
 
 @dataclass(frozen=True)

@@ -28,14 +28,8 @@ def audit(
     assignments: Assignments = None,
 ) -> None:
     """Find the wrong labels, corrupt files, outliers and duplicates in your data. Trains nothing."""
-    show_findings(
-        *audit_data(
-            data,
-            [parse_assignment(text) for text in assignments or ()],
-            out=out,
-            model=model,
-            image_size=image_size,
-            sites=sites,
-            progress=True,
-        )
+    layers = [parse_assignment(text) for text in assignments or ()]
+    folder, findings = audit_data(
+        data, layers, out=out, model=model, image_size=image_size, sites=sites, progress=True
     )
+    show_findings(folder, findings)

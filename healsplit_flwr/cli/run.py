@@ -7,7 +7,7 @@ import typer
 
 from healsplit_flwr.cli.options import Layers, with_settings
 from healsplit_flwr.report import terminal
-from healsplit_flwr.runtime.launch import launch, new_settings
+from healsplit_flwr.runtime.launch import launch, new_settings, require_sound
 
 
 @with_settings
@@ -26,6 +26,7 @@ def run(
     except KeyboardInterrupt:
         raise typer.Exit(130) from None
     terminal.show_summary(folder)
+    require_sound(folder)
 
 
 @with_settings

@@ -32,12 +32,12 @@ def sweep(
     """Run every cell of a grid in one Flower run. The same command continues a stopped sweep."""
     from healsplit_flwr.preflight.plans import check_cells
 
-    cells = read_grid(
-        grid, profile, [parse_assignment(text) for text in assignments or ()], load=new_settings
-    )
+    path = out or Path("runs", "-".join(filter(None, [grid.stem, profile])))
+    defaults = SweepFolder.open(path).defaults if (path / "sweep.json").exists() else {}
+    overrides = [parse_assignment(text) for text in assignments or ()]
+    cells = read_grid(grid, profile, overrides, load=new_settings, defaults=defaults)
     chosen = select(cells, only or ())
     check_cells(cell.settings for cell in chosen)
-    path = out or Path("runs", "-".join(filter(None, [grid.stem, profile])))
     folder = SweepFolder.prepare(path, chosen, grid=cells)
     unfinished = play(folder, chosen)
     terminal.console().print(f"{len(chosen) - len(unfinished)} of {len(chosen)} cells are finished.")

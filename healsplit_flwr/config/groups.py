@@ -91,6 +91,8 @@ class ModelSettings(Group):
     """Channels at the cut; 0 is no bottleneck."""
     unfreeze: bool = False
     """Train a pretrained client half too."""
+    head: Literal["linear", "mlp"] = "linear"
+    """Over a whole frozen encoder: `linear` with dropout, or `mlp` with a hidden layer."""
 
 
 class TrainingSettings(Group):
@@ -103,7 +105,7 @@ class TrainingSettings(Group):
     optimizer: Literal["adam", "sgd"] = "adam"
     """`adam`, or `sgd` with momentum 0.9. It starts afresh each round."""
     learning_rate: float = Field(default=2e-3, gt=0)
-    """For both halves."""
+    """For both halves. Under `adam`, the ResNets and `vgg16` bring 0.0001."""
     pretrained_rate: float = Field(default=0.05, gt=0)
     """Pretrained layers learn at this part of it."""
     weight_decay: float = Field(default=0.0, ge=0)

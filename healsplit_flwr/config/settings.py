@@ -14,6 +14,8 @@ from healsplit_flwr.support.seeding import derive_seed
 WIDEST_WINDOW = 256
 _NARROWEST_LINK = 0.01
 _MODELS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "table": "mlp"}
+_RATES = dict.fromkeys(("resnet18", "resnet152", "vgg16"), 1e-4)
+"""At a higher rate, these models' client halves drift so far apart that attackers do not stand out."""
 
 
 def is_own_data(dataset: str) -> bool:
@@ -29,6 +31,8 @@ class MainServerSettings(TrainingSettings, ModelSettings):
 
     seed: int
     defense: DefenseSettings
+    warm_start: bool = False
+    """Whether the run began with an earlier model, which a refit must not replace."""
 
 
 class RaySettings(Group):
@@ -136,7 +140,12 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     def for_main_server(self) -> MainServerSettings:
         changes = {"healer": "resample"} if self.strategy == "healsplit-resample" else {}
         defense = self.defense.only(DefenseSettings, **changes)
-        return self.only(MainServerSettings, seed=derive_seed(self.seed, "main server"), defense=defense)
+        return self.only(
+            MainServerSettings,
+            seed=derive_seed(self.seed, "main server"),
+            defense=defense,
+            warm_start=bool(self.start_from),
+        )
 
     def participants(self, clients: int) -> int:
         """How many of `clients` are invited to a round."""
@@ -149,7 +158,7 @@ class Settings(AttackSettings, FederationSettings):
     @model_validator(mode="before")
     @classmethod
     def _follow_the_data(cls, values: Any) -> Any:
-        """Only a benchmark is attacked without being asked, and each kind of input has its own model."""
+        """Only a benchmark is attacked without being asked, and input and model bring their own defaults."""
         if not isinstance(values, dict):
             return values
         dataset = str(values.get("dataset"))
@@ -158,4 +167,8 @@ class Settings(AttackSettings, FederationSettings):
             values = values | {"attack": "none" if is_own_data(dataset) else defaults["attack"]}
         if dataset in _MODELS and values.get("model", defaults["model"]) == defaults["model"]:
             values = values | {"model": _MODELS[dataset]}
+        if values.get("learning-rate", values.get("learning_rate", "auto")) == "auto":
+            rate = values.get("optimizer", "adam") == "adam" and _RATES.get(str(values.get("model")))
+            values = {key: value for key, value in values.items() if key.replace("_", "-") != "learning-rate"}
+            values |= {"learning-rate": rate} if rate else {}
         return values

@@ -9,13 +9,13 @@ from flwr.serverapp import Grid
 from healsplit_flwr.auditing.files import write_findings
 from healsplit_flwr.auditing.site_findings import SiteFindings
 from healsplit_flwr.coordinator.plan import Plan
-from healsplit_flwr.runs.findings import label_scores, site_counts
+from healsplit_flwr.runs.findings import audit_summary, label_scores
 from healsplit_flwr.runs.folder import Line, RunFolder
 from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.findings import from_message
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import ISSUES, Weights
+from healsplit_flwr.types import Weights
 
 log = logging.getLogger("flwr")
 
@@ -27,21 +27,21 @@ def audit_run(
     grid: Grid,
     deliver: Callable[[Iterable[Message]], list[Message]],
     weights: Weights,
+    *,
+    withhold_labels: bool,
 ) -> Line:
     """Return the summary's part. A client that fails goes without findings, and is named."""
     _, missing = strategy.close_queries(deliver(strategy.ask(messages.AUDIT, weights, grid)))
     audited = [name for name in strategy.federation.roster.names if name not in missing]
-    report = strategy.federation.control.audit(audited)
-    sites = {
-        name: site_counts(counts.samples, dict(zip(ISSUES, counts.issues, strict=True)))
-        for name, counts in sorted(report.sites.items())
-    }
-    summary: Line = {
-        "sites": sites,
-        "withheld": plan.settings.findings == "withhold",
-        "files": {},
-        "scores": None,
-    }
+    report = strategy.federation.control.audit(audited, withhold_labels=withhold_labels)
+    sites, names = report.sites, [plan.task.classes[label] for label in report.synonyms]
+    summary = audit_summary(
+        {name: (own.samples, own.issues) for name, own in sites.items()},
+        {name: own.wrong_labels for name, own in sites.items() if own.wrong_labels},
+        [names[place : place + 2] for place in range(0, len(names), 2)],
+    )
+    summary |= {"withheld": plan.settings.findings == "withhold", "files": {}, "scores": None}
+    summary |= {"labels": "withheld"} if withhold_labels else {}
     if sites and not summary["withheld"]:
         replies, failed = strategy.close_queries(
             deliver(strategy.ask(messages.FETCH, weights, grid, among=sites))

@@ -13,7 +13,7 @@ from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.data.partitions import held_out_share
 from healsplit_flwr.models import Halves
 from healsplit_flwr.runs.folder import Line
-from healsplit_flwr.runs.scores import breakdown, classification, confusion_of, ratio
+from healsplit_flwr.runs.scores import breakdown, chance_accuracy, classification, confusion_of, ratio
 from healsplit_flwr.split.evaluation import answers
 from healsplit_flwr.split.modes import mode_of
 from healsplit_flwr.support.compute import find_device, place
@@ -42,6 +42,7 @@ def measure(plan: Plan, halves: Halves) -> Measured:
         rows = held_out_share(dataset, dataset.test, shard, plan.settings)
         sites[name] = int((given[rows] == dataset.labels[rows]).sum()), len(rows)
     measured = _measured(plan, test, validation, sites)
+    measured.metrics["chance_accuracy"] = chance_accuracy(validation)
     for attack in plan.population.attacks if plan.population else ():
         if isinstance(attack, Backdoor):
             others = dataset.subset(dataset.test[dataset.labels[dataset.test] != attack.target])

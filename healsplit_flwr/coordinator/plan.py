@@ -183,6 +183,11 @@ def _root(settings: Settings, task: Task, drawn: Subset | None, warnings: list[s
         return None
     root = load_root(Path(settings.root_dir), task, settings) if settings.root_dir else drawn
     assert root is not None
+    if is_own_data(settings.dataset) and not settings.root_dir:
+        warnings.append(
+            f"The root is {len(root)} samples drawn from your own data, whose labels nobody has verified. "
+            "To trust checked samples instead, name them in root-dir."
+        )
     if settings.strategy.startswith("healsplit"):
         warnings += check_root(torch.from_numpy(root.labels), task)
     return root.detached()

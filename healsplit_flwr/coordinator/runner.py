@@ -18,8 +18,10 @@ from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.coordinator.publishing import Publisher
 from healsplit_flwr.coordinator.windows import window_for
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.report.cautions import is_overrun
 from healsplit_flwr.runs import scores
 from healsplit_flwr.runs.checkpoints import Checkpoints
+from healsplit_flwr.runs.findings import audit_summary
 from healsplit_flwr.runs.folder import BEST, METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.strategy import Federation
 from healsplit_flwr.strategy.federation import MissedQuorum, Roster
@@ -72,13 +74,13 @@ class Runner:
         try:
             with closing(Publisher(self._plan, self._folder)) as publisher:
                 self._play_on(publisher)
-            findings = self._audit()
+            logs = self._folder.lines(METRICS), self._folder.lines(VERDICTS)
+            summary = scores.summarize(*logs, inspects_samples=self._strategy.repairs)
+            findings = self._audit(withhold_labels=is_overrun(summary))
         finally:
             with suppress(MainServerError):  # One that is gone keeps nothing.
                 self._federation.control.end_run()
         self._folder.write_json(SNAPSHOT, {"classes": self._plan.task.classes, **self._state["snapshot"]})
-        logs = self._folder.lines(METRICS), self._folder.lines(VERDICTS)
-        summary = scores.summarize(*logs, inspects_samples=self._strategy.repairs)
         if not (self._folder.path / BEST).exists():  # A best round is named only if its model is there.
             summary.pop("best", None)
         if self._federation.windows:
@@ -113,7 +115,7 @@ class Runner:
             publisher.publish(state, self._federation.load(state["weights"]))
             log.info("Round %d: accuracy %s", server_round, state["logs"][METRICS][0].get("accuracy"))
 
-    def _audit(self) -> Line | None:
+    def _audit(self, *, withhold_labels: bool) -> Line | None:
         if self._settings.findings == "off" or not isinstance(self._strategy, HealSplit):
             return None
         from healsplit_flwr.coordinator.auditing import audit_run  # It would delay the first round.
@@ -123,13 +125,27 @@ class Runner:
         def attempt() -> Line:
             assert isinstance(self._strategy, HealSplit)
             deliver = partial(self._deliver, weights=weights)
-            return audit_run(self._plan, self._folder, self._strategy, self._grid, deliver, weights)
+            return audit_run(
+                self._plan,
+                self._folder,
+                self._strategy,
+                self._grid,
+                deliver,
+                weights,
+                withhold_labels=withhold_labels,
+            )
 
         try:
             return self._persist("The audit", attempt)
         except MainServerError as error:  # The model is trained, and worth having without findings.
             missing = dict.fromkeys(self._clients.roster.names, str(error))
-            return {"sites": {}, "withheld": False, "files": {}, "scores": None, "missing": missing}
+            return {
+                **audit_summary({}, {}, []),
+                "withheld": False,
+                "files": {},
+                "scores": None,
+                "missing": missing,
+            }
 
     def _recover(self) -> dict[str, Any]:
         """Read the last checkpoint, and bring the logs into line with it."""

@@ -10,8 +10,8 @@ from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.readers.tables import NoHeader, Row, header_of, read_table, row_error
 from healsplit_flwr.data.source import first_few, visible
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.issues import ISSUES
 from healsplit_flwr.support.spreadsheet import from_cell
-from healsplit_flwr.types import ISSUES
 
 _YES = ("x", "yes", "y", "true", "1", "1.0", "ok", "accept", "accepted", "✓", "✔")
 _NO = ("", "no", "n", "false", "0", "0.0", "-")

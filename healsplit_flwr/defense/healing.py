@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from torch import Tensor
-
 from healsplit_flwr.defense.screening.submission import Submission
 from healsplit_flwr.defense.sites.flagging import Detection
 from healsplit_flwr.defense.sites.verdicts import Assessment
@@ -30,11 +28,6 @@ class Healing:
     """If the clients split into groups that label alike samples differently: those, largest first."""
     cases: dict[str, Assessment] = field(default_factory=dict)
     submissions: dict[str, Submission] = field(default_factory=dict)
-    teachers: set[str] = field(default_factory=set)
-    """The witnesses that are no suspects."""
-    root: Record | None = None
-    votes: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
-    """Some rows of each record, and their support for every class."""
 
     @property
     def deadlocked(self) -> bool:

@@ -1,44 +1,65 @@
-"""One round of the defense, from top to bottom: repair, decide whom to trust, detect, heal, guard, refit."""
+"""The defense, from top to bottom. docs/method.md explains it.
+
+While a site trains, `repairer` corrects its batches by what earlier rounds showed. Then `heal` runs the
+variant's steps and replaces the suspects' flagged samples, and `aggregate` averages the replicas.
+"""
 
 import copy
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from healsplit_flwr.aggregation.guard import guarded_average
 from healsplit_flwr.aggregation.weights import WeightLayout
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.config.server import MIN_CLIENTS
-from healsplit_flwr.defense.graph.scoring import RoundScores, score_round
+from healsplit_flwr.defense import steps
 from healsplit_flwr.defense.healing import Healing, conclude, timing
 from healsplit_flwr.defense.history import History
-from healsplit_flwr.defense.labels.relabel import FEW_CLASSES
-from healsplit_flwr.defense.plugins import ask_detector, build_plugins
+from healsplit_flwr.defense.plugins import build_plugins
 from healsplit_flwr.defense.repair import Repairer, Repairs
 from healsplit_flwr.defense.replicas import Replicas
-from healsplit_flwr.defense.screening.submission import Submission, screen_round
-from healsplit_flwr.defense.sites.camps import find_camps
-from healsplit_flwr.defense.sites.flagging import Detection, find, outsized
-from healsplit_flwr.defense.sites.judge import judge
-from healsplit_flwr.defense.sites.trust import (
-    Trust,
-    allowance,
-    among_peers,
-    dissenters,
-    draw_panel,
-    from_root,
-    standard_setters,
-)
+from healsplit_flwr.defense.round import Round, Step
+from healsplit_flwr.defense.screening.submission import Submission
+from healsplit_flwr.defense.sites.trust import Trust
 from healsplit_flwr.defense.sites.verdicts import Assessment
+from healsplit_flwr.defense.substitution.demand import Demand, by_class_mix, by_scarcity
 from healsplit_flwr.defense.substitution.generative import Substituter
 from healsplit_flwr.defense.substitution.replacing import replace_flagged
 from healsplit_flwr.defense.substitution.suppliers import PluginSupplier, Resampler, Supplier
 from healsplit_flwr.defense.variance import gradient_variance
 from healsplit_flwr.support.compute import device_of, is_placed, place
 from healsplit_flwr.support.seeds import derive_seed
-from healsplit_flwr.types import Record, Weights
+from healsplit_flwr.types import Deposit, Record, Weights
+
+
+@dataclass(frozen=True)
+class _Variant:
+    choosing_witnesses: Sequence[Step]
+    judging: Sequence[Step]
+    demand: Demand
+    repairs: bool
+    """Whether batches are repaired in the step, and the average is refitted on them."""
+
+
+_VARIANTS = {
+    "full": _Variant(
+        [steps.screen, steps.consult_root],
+        [steps.score, steps.look_for_camps, steps.name_suspects, steps.learn_label_errors, steps.assess],
+        by_class_mix,
+        repairs=True,
+    ),
+    "paper": _Variant(
+        [],
+        [steps.score, partial(steps.name_suspects, allow_apart=False), steps.assess],
+        by_scarcity,
+        repairs=False,
+    ),
+}
 
 
 class Defense:
@@ -46,26 +67,22 @@ class Defense:
 
     def __init__(self, classes: int, settings: DefenseSettings | None = None, *, seed: int = 0) -> None:
         self.settings = settings or DefenseSettings()
-        self._classes, self._seed, self._full = classes, seed, self.settings.variant == "full"
-        self._detector, healer = build_plugins(self.settings)
-        self.history = History({"detector": self._detector, "healer": healer})
+        self._classes, self._seed, self._variant = classes, seed, _VARIANTS[self.settings.variant]
+        self._detector, self._healer = build_plugins(self.settings)
+        self.history = History({"detector": self._detector, "healer": self._healer})
         self.substituter = Substituter(classes, self.settings)
         built_in: Supplier = Resampler() if self.settings.healer == "resample" else self.substituter
-        self._supplier = PluginSupplier(healer, classes) if healer else built_in
+        self._supplier = PluginSupplier(self._healer, classes) if self._healer else built_in
 
-    def repairer(self, name: str, server_half: nn.Module, *, held: bool = False) -> Repairer | None:
-        """What to pass each of a client's batches through before its replica sees it.
-
-        A server half soon knows `held` samples by heart, so their labels follow the audit and not the model.
-        """
-        history = self.history
-        table, advice = (
-            (None, history.audits.advice.get(name)) if held else (history.label_errors.tables.get(name), None)
+    def repairer(self, name: str, server_half: nn.Module) -> Repairer | None:
+        """What to pass each of a client's batches through before its replica sees it."""
+        if not self._variant.repairs:
+            return None
+        history, labels = self.history, self.history.labels
+        table, soft_labels = labels.tables.get(name), labels.soft_labels.get(name)
+        return Repairer(
+            server_half, table, history.screen, name in history.screened, soft_labels, self._classes
         )
-        repairer = Repairer(
-            server_half, table, history.screen, name in history.screened, advice, self._classes
-        )
-        return repairer if self._full else None
 
     def heal(
         self,
@@ -75,10 +92,12 @@ class Defense:
         substitute: bool = True,
         root: Record | Sequence[Record] | None = None,
         repairs: Mapping[str, Repairs] | None = None,
+        deposits: Mapping[str, Deposit] | None = None,
     ) -> Healing:
         """Judge each client's record. Without `substitute`, suspects are excluded instead of healed.
 
-        `root` holds trusted samples, and `repairs` what each client's `repairer` did in the step.
+        `root` holds trusted samples. A main server also passes what each client's `repairer` did, and any
+        `deposits`. Without `repairs` no step has corrected the labels, so this call does.
         """
         if not records or not all(map(len, records.values())):
             raise ValueError("heal needs one record or more, each with one sample or more")
@@ -86,27 +105,33 @@ class Defense:
             raise ValueError('heal takes a root if, and only if, trust is "root"')
         if not is_placed(server_half):
             server_half = place(copy.deepcopy(server_half), device_of(server_half))
-        usual, healing = statistics.median(map(len, records.values())), Healing({}, {})
-        seed = derive_seed(self._seed, self.history.rounds + 1)
-        submissions = {
-            name: Submission.of(name, records[name], (repairs or {}).get(name), seed=seed)
-            for name in sorted(records)
-        }
+        usual, seed = (
+            statistics.median(map(len, records.values())),
+            derive_seed(self._seed, self.history.rounds + 1),
+        )
+        sent = {n: Submission.of(n, records[n], (repairs or {}).get(n), seed=seed) for n in sorted(records)}
         if len(records) < MIN_CLIENTS:
-            return _uninspected(submissions, usual)
+            return _uninspected(sent, usual)
         self.history.rounds += 1
-        healing.submissions = submissions
+        if repairs is None:
+            deposits = {n: Deposit(r, torch.arange(len(r)), seed.to_bytes(8)) for n, r in records.items()}
+        healing, views = Healing({}, {}, submissions=sent), [root] if isinstance(root, Record) else root or []
+        context = self.settings, self._classes, self.history, self._detector, server_half
+        this = Round(*context, views, deposits, self._seed, seed, healing, Trust(list(sent)))
 
         with timing(healing, "detection"):
-            trust = self._decide_trust(healing, root, server_half, seed)
-            sound = any(submission.sound.any() for submission in healing.submissions.values())
-            if not (sound and (trust.witnesses or trust.root)):
-                return _all_excluded(healing, trust)
-            healing.detection = self._detect(healing, trust, server_half, seed)
-        self._open_cases(healing, healing.detection, usual)
+            for step in self._variant.choosing_witnesses:
+                step(this)
+            sound = any(own.sound.any() for own in healing.submissions.values())
+            if not (sound and (this.trust.witnesses or this.trust.root)):
+                return _all_excluded(healing, this.trust)
+            for step in self._variant.judging:
+                step(this)
+        # A user's own healer is promised all of a suspect's flagged samples.
+        corrected = self._correct(healing, substitute and not self._healer) if repairs is None else {}
         if substitute and any(case.suspect for case in healing.cases.values()):
             with timing(healing, "substitution"):
-                self._substitute(healing, healing.detection, server_half, most=int(usual), seed=seed)
+                self._substitute(this, corrected, most=int(usual))
         return conclude(healing)
 
     def aggregate(
@@ -117,13 +142,16 @@ class Defense:
         with timing(healing, "replay"):
             parts = replicas.contributions(healing.records, submissions, cases, server_half)
         weights, outliers = guarded_average(
-            start, parts, WeightLayout.of(server_half), reject_factor=self.settings.reject_factor
+            start,
+            parts,
+            WeightLayout.of(server_half),
+            reject_factor=self.settings.reject_factor if submissions else None,
         )
         for name, fault in outliers.items():
             cases[name].replica_fault = fault
-        if self._full and submissions and not self.settings.observe_only:
+        if self._variant.repairs and submissions and not self.settings.observe_only:
             with timing(healing, "refit"):
-                weights = replicas.refitted(weights, submissions, cases, server_half)
+                weights = replicas.refitted(weights, submissions, cases)
 
         if self.settings.measure_variance and parts:
             repaired = {
@@ -138,156 +166,46 @@ class Defense:
         conclude(healing)
         return weights
 
-    def _decide_trust(
-        self, healing: Healing, root: Record | Sequence[Record] | None, server_half: nn.Module, seed: int
-    ) -> Trust:
-        history, settings = self.history, self.settings
-        if not self._full:
-            return Trust(list(healing.submissions))
-        healing.submissions, history.screen = screen_round(
-            healing.submissions, probe_size=settings.probe_size, seed=seed
-        )
-        history.screened -= healing.submissions.keys()
-        history.screened |= {
-            name for name, submission in healing.submissions.items() if submission.corrupt.any()
-        }
-        trust = among_peers(healing.submissions, settings)
-        if root is None:
-            return trust
-        # Of several views of the root, the first that vouches for anybody counts.
-        failed = []
-        for view in [root] if isinstance(root, Record) else root:
-            if (
-                tried := from_root(trust, healing.submissions, view, server_half, self._classes, seed=seed)
-            ).witnesses:
-                return tried
-            failed.append(tried)
-        return failed[0]
-
-    def _detect(self, healing: Healing, trust: Trust, server_half: nn.Module, seed: int) -> Detection:
-        submissions, settings, history = healing.submissions, self.settings, self.history
-        records = {name: submission.record for name, submission in submissions.items()}
-        scored = self._score(submissions, trust, server_half, seed)
-        if self._full and trust.root is None:
-            features = {name: scored.probes[name].features for name in trust.witnesses}
-            healing.camps = find_camps(
-                features, _declared(scored, submissions), self._classes, history.clashes, seed=seed
-            )
-
-        if self._detector:
-            suspects = ask_detector(self._detector, records, server_half, seed=seed)
-        elif healing.deadlocked:
-            suspects = {}
-        else:
-            peers = standard_setters(trust, submissions)
-            vectors = next(iter(records.values())).smashed.ndim == 2
-            suspects = judge(
-                scored.probes, self._classes, history.excess, settings, peers=peers, vectors=vectors
-            )
-            if self._classes < FEW_CLASSES:
-                suspects |= dissenters(
-                    healing.camps, scored.probes, submissions, history.trust, self._classes
+    def _correct(self, healing: Healing, suspects_too: bool) -> dict[str, Record]:
+        """Apply the soft labels to plain records. Return the suspects' flagged samples that they rescue."""
+        assert healing.detection
+        rescued = {}
+        for name, case in healing.cases.items():
+            own, site = healing.submissions[name], healing.detection.sites[name]
+            if not (soft := self.history.labels.soft_labels.get(name)) or (case.suspect and not suspects_too):
+                continue
+            chances, labels = soft.targets(torch.arange(len(own.sent)), own.sent.labels, self._classes).max(1)
+            changed = (labels != own.sent.labels) & (chances > 0.5) & own.sound
+            record = Record(own.sent.smashed, labels.where(changed, own.sent.labels))
+            case.relabeled = tuple(changed.nonzero()[:, 0].tolist())
+            if case.suspect:
+                rescued[name], rest = record.take(changed), ~changed[site.rows]
+                healing.detection.sites[name] = replace(
+                    site, rows=site.rows[rest], tas=site.tas[rest], flagged=site.flagged[rest]
                 )
-        for name, suspicion in [*trust.suspects.items(), *outsized(records, settings.extreme_norm).items()]:
-            suspects[name] = suspicion.besides(suspects.get(name))
-        sites = {
-            name: find(
-                name,
-                records[name],
-                submission.shuffled,
-                submission.sound,
-                suspects.get(name),
-                scored,
-                self._classes,
-            )
-            for name, submission in submissions.items()
-        }
+            elif case.relabeled:
+                healing.records[name] = record.take(own.sound)
+        return rescued
 
-        trusted = [name for name in trust.witnesses if name not in suspects]
-        healing.teachers, healing.root = set(trusted), trust.root
-        healing.votes = {
-            n: (p.rows, p.scores.votes) for n, p in scored.probes.items() if p.scores.votes is not None
-        }
-        if self._full:
-            # A camp that testified against the others must not teach them label errors.
-            again = healing.camps and 1 < len(trusted) < len(trust.witnesses)
-            voted = self._score(submissions, Trust(trusted), server_half, seed) if again else scored
-            self._learn_label_errors(healing, voted, trusted)
-        return Detection(sites, scored.threshold)
-
-    def _score(
-        self, submissions: Mapping[str, Submission], trust: Trust, server_half: nn.Module, seed: int
-    ) -> RoundScores:
-        panel = draw_panel(trust, submissions, self.history.trust, self.settings, seed=seed)
-        records = {name: submission.record for name, submission in submissions.items()}
-        sound = {name: submission.sound_rows for name, submission in submissions.items()}
-        return score_round(records, sound, panel, server_half, self._classes, self.settings, seed=seed)
-
-    def _learn_label_errors(self, healing: Healing, scored: RoundScores, trusted: list[str]) -> None:
-        errors = self.history.label_errors
-        if healing.deadlocked:
-            errors.tables = {
-                name: table for name, table in errors.tables.items() if name not in healing.submissions
-            }
-            return
-        votes = {name: p.scores.votes for name, p in scored.probes.items() if p.scores.votes is not None}
-        errors.update(
-            votes,
-            _declared(scored, healing.submissions),
-            trusted=set(trusted),
-            rooted=self.settings.trust == "root",
-        )
-        healing.metrics["sharpness"] = errors.sharpness
-
-    def _open_cases(self, healing: Healing, detection: Detection, usual: float) -> None:
-        unjudged = 0
-        for name, site in detection.sites.items():
-            submission = healing.submissions[name]
-            size, judged = len(submission.sent), int(site.vouched[submission.repairs.labels].sum())
-            unjudged += size - judged
-            case = healing.cases[name] = Assessment(suspect=site.suspect)
-            case.allowance = allowance(
-                size / usual,
-                judged=judged / usual,
-                before=self.history.trust.get(name, 0),
-                suspect=case.suspect,
-                settings=self.settings,
-            )
-            self.history.trust[name] = 0 if case.suspect else case.allowance
-            if site.suspicion:
-                case.remark = site.suspicion.reason
-                case.note(
-                    submission, torch.zeros(size, dtype=torch.bool).index_put((site.rows,), site.flagged)
-                )
-            elif submission.tainted and (usable := submission.sound & ~submission.repairs.doubted).any():
-                case.healed, healing.records[name] = True, submission.record.take(usable)
-                case.note(submission, ~usable)
-            else:
-                case.note(submission)
-        healing.metrics["threshold"] = detection.threshold
-        healing.metrics["unjudged"] = unjudged / sum(
-            len(submission.sent) for submission in healing.submissions.values()
-        )
-
-    def _substitute(
-        self, healing: Healing, detection: Detection, server_half: nn.Module, *, most: int, seed: int
-    ) -> None:
-        records = {name: submission.record for name, submission in healing.submissions.items()}
+    def _substitute(self, this: Round, rescued: Mapping[str, Record], *, most: int) -> None:
+        healing, records = this.healing, this.records
+        assert healing.detection
         replaced = replace_flagged(
-            detection.sites,
+            healing.detection.sites,
             records,
-            server_half,
+            this.server_half,
             self._supplier,
+            self._variant.demand,
             most=most,
             now=self.history.rounds,
-            seed=seed,
+            seed=this.seed,
         )
-        healing.records |= replaced.records
         healing.substitutes, healing.networks_changed = replaced.substitutes, replaced.networks_changed
         healing.metrics |= replaced.metrics
-        for name, record in replaced.records.items():
-            healing.cases[name].healed = True
-            healing.cases[name].allowance *= len(record) / min(most, len(records[name]))
+        for name, case in healing.cases.items():
+            if parts := [part[name] for part in (rescued, replaced.records) if part.get(name)]:
+                case.healed, healing.records[name] = True, Record.joined(parts)
+                case.allowance *= min(1, len(healing.records[name]) / min(most, len(records[name])))
 
 
 def _uninspected(submissions: Mapping[str, Submission], usual: float) -> Healing:
@@ -304,7 +222,3 @@ def _all_excluded(healing: Healing, trust: Trust) -> Healing:
         healing.cases[name] = Assessment(suspect=True, remark=trust.suspects[name].reason, allowance=0)
         healing.cases[name].note(submission, ~submission.sound)
     return conclude(healing)
-
-
-def _declared(scored: RoundScores, submissions: Mapping[str, Submission]) -> dict[str, Tensor]:
-    return {name: submissions[name].sent.labels[probe.rows] for name, probe in scored.probes.items()}

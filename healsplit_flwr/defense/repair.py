@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields, replace
 import torch
 from torch import Tensor, nn
 
-from healsplit_flwr.defense.labels.relabel import corrected_targets
 from healsplit_flwr.defense.labels.soft_labels import SoftLabels
+from healsplit_flwr.defense.labels.tables import corrected_targets
 from healsplit_flwr.defense.screening.corruption import Screen, loud
 
 
@@ -43,7 +43,7 @@ class Repairer:
     screen: Screen | None = None
     screened: bool = False
     """Whether the client sent corrupt samples last time. Otherwise only loud ones are doubted."""
-    advice: SoftLabels | None = None
+    soft_labels: SoftLabels | None = None
     classes: int = 0
 
     @torch.no_grad()
@@ -52,8 +52,8 @@ class Repairer:
         corrupt = loud(smashed)
         if self.screen and (self.screened or corrupt.any()):
             corrupt = self.screen.corrupt(smashed) & (corrupt | self.screened)
-        if self.advice and keys is not None:
-            targets = self.advice.targets(keys, labels, self.classes)
+        if self.soft_labels and keys is not None:
+            targets = self.soft_labels.targets(keys, labels, self.classes)
         elif self.table is not None:
             logits = self.server_half(smashed.clone()).reshape(len(labels), -1)
             targets = corrected_targets(logits, self.table, labels)

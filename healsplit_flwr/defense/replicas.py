@@ -1,8 +1,8 @@
 """A round's replicas: replaying a suspect's, and deciding what each one adds to the average."""
 
 import statistics
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import nn
@@ -15,13 +15,14 @@ from healsplit_flwr.defense.sites.verdicts import Assessment
 from healsplit_flwr.defense.sites.vetting import failing_sites
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.loop import replay
-from healsplit_flwr.split.refit import RefitSamples, refit
+from healsplit_flwr.split.refit import RefitSamples
 from healsplit_flwr.support.compute import in_parallel
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Record, Weights
 
 _LOUDEST = 2
 _MILD = 0.25
+_FAILED_VETTING = "it weighs as a median client: its replica does badly on the others' samples"
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,10 @@ class Replicas:
     keep: Callable[[Weights], Weights]
     """Puts finished weights aside, perhaps on disk."""
     settings: TrainingSettings
+    refit: Callable[[Weights, Sequence[RefitSamples]], Weights]
     seed: int
-    held: bool = False
+    undrawn: Mapping[str, float] = field(default_factory=dict)
+    """How many times more samples a client has than the round drew."""
 
     def contributions(
         self,
@@ -48,11 +51,7 @@ class Replicas:
         return dict(sorted((parts | self._vetted(submissions, others, server_half)).items()))
 
     def refitted(
-        self,
-        average: Weights,
-        submissions: Mapping[str, Submission],
-        cases: Mapping[str, Assessment],
-        server_half: nn.Module,
+        self, average: Weights, submissions: Mapping[str, Submission], cases: Mapping[str, Assessment]
     ) -> Weights:
         """Refit on the unflagged samples. A client weighs no more here than in the average.
 
@@ -80,8 +79,9 @@ class Replicas:
             usable = submission.sound & ~submission.repairs.doubted & (spreads[name] <= _LOUDEST * usual)
             usable[list(cases[name].flagged)] = False
             rows = usable.nonzero()[:, 0]
-            shares.append(RefitSamples(submission.record, rows, min(len(rows), cases[name].allowance * size)))
-        return refit(server_half, average, shares, self.settings, seed=self.seed, held=self.held)
+            weight = min(len(rows), cases[name].allowance * size)
+            shares.append(RefitSamples(submission.record, rows, weight, self.undrawn.get(name, 1)))
+        return self.refit(average, shares)
 
     def _replayed(
         self, healed: Mapping[str, Record], cases: Mapping[str, Assessment], start: Weights
@@ -115,9 +115,7 @@ class Replicas:
             records = {name: submission.record for name, submission in submissions.items()}
             for name in failing_sites(server_half, trusted, records, self.trained, seed=self.seed):
                 parts[name] = Contribution(self.trained[name], 1, work=trusted[name])
-                cases[
-                    name
-                ].remark = "it weighs as a median client: its replica does badly on the others' samples"
+                cases[name].remark = _FAILED_VETTING
         return parts
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from healsplit_flwr.main_server.authentication import Refusal
 from healsplit_flwr.main_server.deposits import DepositReceiver
-from healsplit_flwr.main_server.validation import BatchValidator, integers
+from healsplit_flwr.main_server.validation import BatchValidator
 from healsplit_flwr.split.modes import Deposits, Mode
 from healsplit_flwr.transport.codec import BITS, encode_floats
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
@@ -43,12 +43,11 @@ class StreamReceiver:
 
     def answer(self, batch: pb.Batch, take: Take) -> pb.Gradient:
         smashed, labels = self._validator.read(batch)
-        keys = integers(batch.keys, len(labels), "key") if batch.HasField("keys") else None
         self._received += len(labels)
         if self._received > self._validator.max_samples:
             reason = f"a client may send at most {self._validator.max_samples} samples in a round"
             raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
-        gradient, bits = take(smashed.float(), labels, keys), BITS[batch.smashed.type]
+        gradient, bits = take(smashed.float(), labels, None), BITS[batch.smashed.type]
         return pb.Gradient(gradient=None if gradient is None else encode_floats(gradient, bits))
 
     def pending(self, *, drawn: bool) -> tuple[()]:

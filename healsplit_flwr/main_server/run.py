@@ -1,7 +1,7 @@
 """The main server's state during one run."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,8 +12,6 @@ from healsplit_flwr.auditing.findings import find_issues
 from healsplit_flwr.config import Limits, MainServerSettings, TrainingSettings
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.defense import Defense
-from healsplit_flwr.defense.healing import Healing, timing
-from healsplit_flwr.defense.labels.batching import AuditContext
 from healsplit_flwr.defense.replicas import Replicas
 from healsplit_flwr.defense.snapshot import snapshot
 from healsplit_flwr.errors import HealSplitError
@@ -26,13 +24,14 @@ from healsplit_flwr.main_server.validation import BatchValidator
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.modes import MODES, Mode
-from healsplit_flwr.split.refit import RefitSamples, refit
+from healsplit_flwr.split.refit import RefitSamples, Refitter
 from healsplit_flwr.support.compute import find_device, place
+from healsplit_flwr.support.issues import ISSUES
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import channel
 from healsplit_flwr.transport.findings import to_message
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import ISSUES, Deposit, Record, Task
+from healsplit_flwr.types import Deposit, Record, Task
 
 S = TypeVar("S", bound=Session)
 
@@ -48,6 +47,7 @@ class Run:
         self._validator = BatchValidator(halves.cut_shape, len(task.classes), settings.batch_size, limits)
         limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
         self._defense = Defense(len(task.classes), settings.defense, seed=self._seed)
+        self._refitter = Refitter(self._server_half, may_solve=not settings.warm_start)
         self._round = pb.RoundSpec()
         self._finished: dict[str, Session] = {}
         self._deposits: dict[str, Deposit] = {}
@@ -79,19 +79,26 @@ class Run:
             raise HealSplitError('a round is healed with a root if, and only if, defense.trust is "root"')
         sessions = {name: self._finished_session(name, TrainingSession) for name in clients}
         records = {name: session.record for name, session in sessions.items()}
+        seed = derive_seed(self._seed, self._round.round)
         replicas = Replicas(
             {name: session.weights for name, session in sessions.items()},
             new=self._replica_maker(),
             keep=spilled,
             settings=self._training,
-            seed=derive_seed(self._seed, self._round.round),
-            held=self._mode.held,
+            refit=partial(self._refitter, settings=self._training, seed=seed, held=self._mode.held),
+            seed=seed,
+            undrawn=self._undrawn(sessions),
         )
         repairs = {name: session.repairs for name, session in sessions.items()}
+        deposits = self._deposits if self._mode.held else None
         healed = self._defense.heal(
-            records, self._server_half, substitute=substitute, root=self._root, repairs=repairs
+            records,
+            self._server_half,
+            substitute=substitute,
+            root=self._root,
+            repairs=repairs,
+            deposits=deposits,
         )
-        self._remember(healed, sessions)
         weights = self._defense.aggregate(healed, records, replicas, self._server_half)
         self._server_half.load_state_dict(weights)
         verdicts = {
@@ -112,37 +119,41 @@ class Run:
             flagged_by_class=flagged.bincount(minlength=self._validator.classes).tolist(),
         )
 
-    def average(self, clients: Sequence[str], *, refitting: bool = False) -> None:
+    def average(self, clients: Sequence[str], *, refitting: bool = False, solve: bool = False) -> None:
         if refitting and not self._round.record:
             raise HealSplitError("this round was not recorded, so there is nothing to refit on")
-        sessions = [self._finished_session(name, TrainingSession) for name in sorted(clients)]
+        named = {name: self._finished_session(name, TrainingSession) for name in sorted(clients)}
+        sessions = named.values()
         mean = WeightLayout.of(self._server_half).mean(
             [s.weights for s in sessions], [s.tally.samples for s in sessions]
         )
         weights = self._server_half.state_dict() | mean
         if refitting:
-            shares = [RefitSamples.whole(session.record) for session in sessions]
-            seed = derive_seed(self._seed, self._round.round)
-            weights = refit(
-                self._server_half, weights, shares, self._training, seed=seed, held=self._mode.held
-            )
+            samples = [
+                RefitSamples.whole(named[n].record, times) for n, times in self._undrawn(named).items()
+            ]
+            seed, held = derive_seed(self._seed, self._round.round), self._mode.held
+            refitted = self._refitter(weights, samples, settings=self._training, seed=seed, held=held)
+            weights = self._refitter.solved(samples) if solve else refitted
         self._server_half.load_state_dict(weights)
 
-    def audit(self, clients: Sequence[str]) -> pb.AuditReport:
+    def audit(self, clients: Sequence[str], *, labels: bool = True) -> pb.AuditReport:
         sketches = {name: self._finished_session(name, AuditSession).sketches for name in clients}
-        if not (deposits := {name: self._deposits[name] for name in clients}):
+        if not (records := {name: self._deposits[name].record for name in clients}):
             return pb.AuditReport()
-        audits = self._defense.history.audits
-        found = find_issues(audits, deposits, sketches, self._audit_context, frozen=self._mode.held)
-        self._findings = {name: to_message(found[name], deposits[name].record.labels) for name in found}
-        return pb.AuditReport(
-            sites={
-                name: pb.AuditReport.Counts(
-                    samples=len(sketches[name]), issues=own.issues.bincount(minlength=len(ISSUES)).tolist()
-                )
-                for name, own in found.items()
-            }
+        context = self._defense.history.labels, self._server_half, self._validator.classes
+        audit = find_issues(
+            records, sketches, *context, deep=not self._mode.held, labels=labels, seed=self._seed
         )
+        report = pb.AuditReport(synonyms=[label for pair in audit.synonyms for label in pair])
+        self._findings = {name: to_message(own, records[name].labels) for name, own in audit.findings.items()}
+        for name, own in audit.findings.items():
+            counts = own.issues.bincount(minlength=len(ISSUES)).tolist()
+            rate = audit.rates.get(name, ())
+            report.sites[name].CopyFrom(
+                report.Counts(samples=len(records[name]), issues=counts, wrong_labels=rate)
+            )
+        return report
 
     def get(self, name: str) -> Any:
         if name == channel.SNAPSHOT:
@@ -157,23 +168,14 @@ class Run:
         else:
             self._part(name).load_state_dict(state)
 
-    def _remember(self, healed: Healing, sessions: dict[str, TrainingSession]) -> None:
-        history, held = self._defense.history, self._mode.held
-        keys = {
-            name: given
-            for name, session in sessions.items()
-            if not held and (given := session.keys) is not None
+    def _undrawn(self, sessions: Mapping[str, TrainingSession]) -> dict[str, float]:
+        """How many times more samples each client has than it trained on."""
+        return {
+            name: max(
+                1, (len(self._deposits[name].record) if self._mode.held else own.holds) / len(own.record)
+            )
+            for name, own in sessions.items()
         }
-        history.audits.note(healed, keys, self._validator.classes)
-        if held and healed.detection and self._settings.defense.variant == "full":
-            with timing(healed, "audit"):
-                history.audits.advise(healed, self._deposits, self._audit_context, rounds=history.rounds)
-
-    @property
-    def _audit_context(self) -> AuditContext:
-        return AuditContext(
-            self._server_half, self._validator.classes, self._defense.history.label_errors, self._seed
-        )
 
     def _new_session(self, name: str, spec: pb.RoundSpec) -> Session:
         if spec.findings:
@@ -190,9 +192,7 @@ class Run:
             new_receiver(self._deposits, name, epochs=self._settings.local_epochs),
             partial(self._replica_maker(), name),
             record=spec.record,
-            repairer=self._defense.repairer(name, self._server_half, held=self._mode.held)
-            if repairs
-            else None,
+            repairer=self._defense.repairer(name, self._server_half) if repairs else None,
             observe_only=self._settings.defense.observe_only,
         )
 

@@ -108,12 +108,15 @@ class Servicer(MainServerServicer):
 
     async def Average(self, request: pb.AverageRequest, context: Context) -> pb.Empty:
         await self._control(
-            context, lambda: self._started().average(request.clients, refitting=request.refit)
+            context,
+            lambda: self._started().average(request.clients, refitting=request.refit, solve=request.solve),
         )
         return pb.Empty()
 
     async def Audit(self, request: pb.AuditRequest, context: Context) -> pb.AuditReport:
-        return await self._control(context, lambda: self._started().audit(request.clients))
+        return await self._control(
+            context, lambda: self._started().audit(request.clients, labels=not request.withhold_labels)
+        )
 
     def _admit(self, context: Context) -> tuple[str, Session]:
         metadata = tuple(context.invocation_metadata() or ())

@@ -93,6 +93,7 @@ class TrainingSession(Session):
     weights: Weights
     record: Record
     repairs: Repairs
+    holds = 0
     _drawn = True
 
     def __init__(
@@ -109,15 +110,8 @@ class TrainingSession(Session):
         self._new_replica, self._keeps_record = new_replica, record
         self._repairer, self._observe_only = repairer, observe_only
         self._repairs: list[Repairs] = []
-        self._keys: list[Tensor | None] = []
         self._replica: Replica | None = None
         self._recorder: Recorder | None = None
-
-    @property
-    def keys(self) -> Tensor | None:
-        """Of the record's rows, if the client gave them all."""
-        given = [keys for keys in self._keys if keys is not None]
-        return torch.cat(given) if len(given) == len(self._keys) else None
 
     def release(self) -> None:
         super().release()
@@ -125,6 +119,10 @@ class TrainingSession(Session):
             if self._recorder:
                 self._recorder.close()
             self._replica = self._recorder = None
+
+    def _reply(self, batch: pb.Batch) -> pb.Gradient:
+        self.holds = batch.holds
+        return super()._reply(batch)
 
     def _process(self, smashed: Tensor, labels: Tensor, keys: Tensor | None) -> Tensor:
         if self._replica is None:
@@ -136,7 +134,6 @@ class TrainingSession(Session):
             self._repairer(smashed, labels, keys) if self._repairer else (Repairs.none(labels), labels)
         )
         self._repairs.append(repairs)
-        self._keys.append(keys)
         if self._observe_only:
             return self._replica.train_on(smashed, labels)
         if repairs.kept.all():

@@ -5,6 +5,14 @@ from typing import Any
 
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.report.camps import describe_camps
+from healsplit_flwr.runs.findings import findings_cautions
+
+NO_BETTER_THAN_CHANCE = "The model is no better than chance on the coordinator's validation data."
+
+
+def is_overrun(summary: Mapping[str, Any]) -> bool:
+    """Whether the run has probably followed a hostile majority."""
+    return bool(summary["no_better_than_chance"] and summary["camps"]["rounds"])
 
 
 def cautions(summary: Mapping[str, Any]) -> list[str]:
@@ -12,8 +20,10 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
     if count := summary["rounds_undefended"]:
         texts.append(
             f"{count} of {summary['rounds']} rounds were averaged undefended: the defense needs "
-            f"{MIN_CLIENTS} clients to finish. To refuse such rounds, set min-clients to {MIN_CLIENTS}."
+            f"{MIN_CLIENTS} clients to finish, and two that it trusts. "
+            f"To refuse a round with fewer, set min-clients to {MIN_CLIENTS}."
         )
     if count := summary["rounds_discarded"]:
         texts.append(f"{count} rounds trained nothing, because their average was unusable.")
+    texts += findings_cautions(summary["findings"]) if summary.get("findings", {}).get("sites") else []
     return [text for text in texts if text]

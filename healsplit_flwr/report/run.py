@@ -9,10 +9,10 @@ from healsplit_flwr.config.attack_names import spelled_out
 from healsplit_flwr.config.sources import every_value
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report import figures
-from healsplit_flwr.report.cautions import cautions
+from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, cautions
 from healsplit_flwr.report.page import Report, Section
 from healsplit_flwr.runs.breakdown import class_table, confusion_table, site_table
-from healsplit_flwr.runs.findings import describe_scores
+from healsplit_flwr.runs.findings import describe_rate, describe_scores, ranked_sites
 from healsplit_flwr.runs.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.runs.scores import ratio, summarize
 
@@ -50,7 +50,8 @@ def describe_run(folder: RunFolder) -> Report:
     ]
     if (findings := (folder.summary() or {}).get("findings")) and findings["sites"]:
         table = pd.DataFrame.from_dict(findings["sites"], orient="index").rename_axis("client")
-        table = table.sort_values("share", ascending=False, kind="stable").reset_index()
+        table = table.loc[ranked_sites(findings["sites"])].reset_index()
+        table["wrong labels"] = [describe_rate(findings, name) for name in table["client"]]
         table = table.assign(share=table["share"].map("{:.1%}".format)).rename(columns={"share": "dirty"})
         sections.append(Section("findings", "Findings", describe_scores(findings["scores"]), table=table))
     if len(suspects := _suspects(verdicts)):
@@ -69,7 +70,13 @@ def describe_run(folder: RunFolder) -> Report:
         f"{verdicts['client'].nunique()} clients, {attack}, "
         f"{len(metrics)} of {settings.rounds} rounds."
     )
-    lead = " ".join([lead, *cautions(summary)])
+    lead = " ".join(
+        [
+            *[NO_BETTER_THAN_CHANCE] * bool(summary["no_better_than_chance"]),
+            lead,
+            *cautions(folder.summary() or summary),
+        ]
+    )
     if summary["clients"]["attackers"] is None:
         lead += " Which sites or samples are really bad is unknown."
     if settings.defense.observe_only:

@@ -7,8 +7,8 @@ from pathlib import Path
 from rich import progress as bars
 from rich.console import Console
 
-from healsplit_flwr.report.cautions import cautions
-from healsplit_flwr.runs.findings import FINDINGS, describe_scores
+from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, cautions
+from healsplit_flwr.runs.findings import FINDINGS, describe_rate, describe_scores, ranked_sites
 from healsplit_flwr.runs.folder import VERDICTS, Line, RunFolder
 
 _MOST_NAMED = 12
@@ -67,6 +67,8 @@ def show_summary(folder: RunFolder) -> None:
     summary, say = folder.summary(), console().print
     assert summary
     clients, substitutes = summary["clients"], summary["substitutes"]
+    if summary["no_better_than_chance"]:
+        say(NO_BETTER_THAN_CHANCE, style="bold red")
     say(
         f"Accuracy     {percent(summary['accuracy'])} (balanced {percent(summary['balanced_accuracy'])}; "
         f"the majority class alone would score {percent(summary['majority_rate'])})",
@@ -125,15 +127,21 @@ def show_findings(folder: Path, findings: Line) -> None:
     say, sites = console().print, findings["sites"]
     total = sum(counts["samples"] for counts in sites.values())
     found = sum(round(counts["share"] * counts["samples"]) for counts in sites.values())
-    say(f"Findings     {found:,} of {total:,} samples look wrong. {describe_scores(findings['scores'])}")
-    ranked = sorted(sites.items(), key=lambda item: -item[1]["share"])
+    if findings["labels"] == "judged":
+        say(f"Findings     {found:,} of {total:,} samples look wrong. {describe_scores(findings['scores'])}")
+    else:
+        say(
+            "Findings     The labels were not judged." + f" {found:,} samples stand out anyway." * bool(found)
+        )
+    ranked = [(name, sites[name]) for name in ranked_sites(sites)]
     for name, counts in ranked[:_MOST_NAMED]:
         kinds = ", ".join(
             f"{n:,} {key}" for key, n in counts.items() if n and key not in ("samples", "share")
         )
-        say(f"  {name}: {counts['share']:.1%} of {counts['samples']:,}" + (f" ({kinds})" if kinds else ""))
+        rate = f"; {text} of its labels are wrong" if (text := describe_rate(findings, name)) else ""
+        say(f"  {name}: {counts['share']:.1%} of {counts['samples']:,}{f' ({kinds})' if kinds else ''}{rate}")
     if len(ranked) > _MOST_NAMED:
-        say(f"  and {len(ranked) - _MOST_NAMED} cleaner sites")
+        say(f"  and {len(ranked) - _MOST_NAMED} more sites")
     if findings["files"]:
         say(f"  A table and a page for each are in {folder / FINDINGS}")
     elif sites:

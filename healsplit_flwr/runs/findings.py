@@ -1,11 +1,14 @@
 """What a run's summary says of its findings, and reading their tables back."""
 
-from collections.abc import Iterable, Mapping
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from healsplit_flwr.runs.folder import Line, RunFolder
+from healsplit_flwr.support.issues import ISSUES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,6 +17,10 @@ FINDINGS = "findings"
 COPY = "findings.json"
 """Beside the folder of tables, which users edit."""
 COLUMNS = ("sample", "label", "issue", "suggested_label", "score")
+_LABELS_NOT_JUDGED = {
+    "unclear": "The labels cannot be judged: the classes overlap too much, or the samples are too few.",
+    "withheld": "No label is reported as wrong, because nothing says which camp is right.",
+}
 UNKNOWN_TRUTH = "Which samples are really wrong is unknown, so the findings are not scored."
 
 
@@ -24,9 +31,49 @@ def file_stem(site: str) -> str:
     )
 
 
-def site_counts(samples: int, issues: Mapping[str, int]) -> Line:
-    """`share` is the one figure for how dirty a site is."""
-    return {"samples": samples, **issues, "share": sum(issues.values()) / samples}
+def audit_summary(
+    counts: Mapping[str, tuple[int, Sequence[int]]],
+    rates: Mapping[str, Sequence[float]],
+    synonyms: list[list[str]],
+) -> Line:
+    """From each site's number of samples and of each issue, and its rate of wrong labels with bounds."""
+    sites = {
+        name: {"samples": size, **dict(zip(ISSUES, issues, strict=True)), "share": sum(issues) / size}
+        for name, (size, issues) in sorted(counts.items())
+    }
+    wrong = {
+        name: dict(zip(("rate", "low", "high"), row, strict=True)) for name, row in sorted(rates.items())
+    }
+    return {
+        "sites": sites,
+        "labels": "judged" if rates else "unclear",
+        "wrong_labels": wrong,
+        "synonyms": synonyms,
+    }
+
+
+def ranked_sites(sites: Mapping[str, Line]) -> list[str]:
+    """First those with clearly more findings than the median site, worst first. The rest go by name."""
+    usual = statistics.median_low(counts["share"] for counts in sites.values()) if sites else 0
+
+    def stands_out(counts: Line) -> bool:
+        share = (counts["share"] + usual) / 2
+        return counts["share"] - usual > 3 * math.sqrt(2 * share * (1 - share) / counts["samples"])
+
+    return sorted(sites, key=lambda name: (-sites[name]["share"] * stands_out(sites[name]), name))
+
+
+def describe_rate(findings: Line, site: str) -> str:
+    found = findings["wrong_labels"].get(site)
+    return "{low:.0%} to {high:.0%}".format(**found) if found else ""
+
+
+def findings_cautions(findings: Line) -> list[str]:
+    texts = [
+        f"No site has both {one!r} and {other!r}, and their samples look alike. They may be one class."
+        for one, other in findings["synonyms"]
+    ]
+    return texts + ([_LABELS_NOT_JUDGED[findings["labels"]]] if findings["labels"] != "judged" else [])
 
 
 def label_scores(tallies: Iterable[Mapping[str, int]]) -> Line:

@@ -10,7 +10,7 @@ from typing import Any
 from healsplit_flwr.errors import HealSplitError
 
 Stored = dict[str, Any]
-FORMATS = {"run": 3, "sweep": 3, "checkpoint": 2, "model": 2}
+FORMATS = {"run": 3, "sweep": 3, "checkpoint": 2, "model": 3}
 """What this release writes."""
 
 _UNWRITTEN_DEFAULTS: Stored = {
@@ -24,8 +24,9 @@ _UNWRITTEN_DEFAULTS: Stored = {
     "schedule": "constant",
     "findings": "share",
     "min-clients": 1,
+    "head": "mlp",
 }
-"""Runs of formats 1 and 2 left these settings out where they had these values."""
+"""Runs of formats 1 and 2 lacked these settings, or left them out where they had these values."""
 _FIRST_RELEASE: Stored = {"defense.variant": "paper", "findings": "off"}
 """Format 1 had only the paper's defense, and no findings."""
 
@@ -57,22 +58,36 @@ def log_line(run_format: int, line: Stored) -> Stored:
 
 
 def summary(run_format: int, stored: Stored) -> Stored:
-    if run_format > 1:
+    if run_format > 2:
         return stored
     repairs, camps = {"labels_changed": 0.0, "samples_left_out": 0.0}, {"rounds": 0, "latest": []}
-    return {"repairs": repairs, "camps": camps, "rounds_undefended": None} | stored
+    if "findings" in stored:
+        stored = stored | {
+            "findings": {"labels": "judged", "wrong_labels": {}, "synonyms": []} | stored["findings"]
+        }
+    return {
+        "repairs": repairs,
+        "camps": camps,
+        "rounds_undefended": None,
+        "no_better_than_chance": None,
+    } | stored
 
 
 def sweep_header(stored: Stored, path: Path) -> Stored:
-    """`pinned` holds the settings that every cell has, so that new cells compare with the old."""
-    return {"pinned": _FIRST_RELEASE if format_of("sweep", stored.get("format"), path) == 1 else {}} | stored
+    """`defaults` are those of the sweep's first release, so that new cells compare with the old."""
+    found, earlier = format_of("sweep", stored.get("format"), path), {"head": "mlp", "learning-rate": 0.002}
+    return {"defaults": earlier | (_FIRST_RELEASE if found == 1 else {})} | stored
 
 
 def model_header(stored: Stored, path: Path) -> Stored:
-    """Format 1 had only images, and no frozen half. Format 2 could leave the same keys out."""
+    """Format 1 had only images and no frozen half. Format 2 had one head, and could leave keys out."""
     format_of("model", stored["format"], path)
     task = {"interpolation": "bilinear", "kind": "image", "layout": "", "backbone": None} | stored["task"]
-    return {"frozen": ""} | stored | {"model": {"unfreeze": False} | stored["model"], "task": task}
+    return (
+        {"frozen": ""}
+        | stored
+        | {"model": {"unfreeze": False, "head": "mlp"} | stored["model"], "task": task}
+    )
 
 
 def checkpoint(found: int, state: Stored) -> Stored:
@@ -84,15 +99,9 @@ def checkpoint(found: int, state: Stored) -> Stored:
 
 
 def _defense_history(stored: Stored) -> Stored:
-    import torch
-
-    history: Stored = {
-        "label_errors": {"counts": {}, "tables": {}, "hits": torch.zeros(2, 2)},
-        "screen": None,
-        "screened": [],
-        "clashes": {},
-        "audits": {"ledgers": {}, "advice": {}, "basis": "", "distrusted": []},
-        "plugins": {},
-    } | stored
-    history["audits"]["vote_histories"] = history["audits"].pop("ledgers")
-    return history
+    """Label errors were kept as `label_errors` for streamed labels, and as `audits` for deposited ones."""
+    tables, audits = stored.get("label_errors", {}).get("tables", {}), stored.get("audits", {})
+    rates = {name: 1 - float(table.diagonal().mean()) for name, table in tables.items()}
+    labels = {"rates": rates, "tables": tables, "soft_labels": audits.get("advice", {}), "basis": ""}
+    labels["distrusted"] = audits.get("distrusted", [])
+    return {"screen": None, "screened": [], "clashes": {}, "plugins": {}, "labels": labels} | stored

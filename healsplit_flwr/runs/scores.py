@@ -12,6 +12,7 @@ from healsplit_flwr.types import Verdict
 
 Truth = Mapping[str, Mapping[int, int]]
 """A round's attackers, each with the position and the declared label of the samples that it poisoned."""
+_FEW_REPAIRS = 0.02
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -28,6 +29,14 @@ def classification(confusion: np.ndarray | None) -> dict[str, float | None]:
         "balanced_accuracy": ratio(recalls.sum(), len(recalls)),
         "majority_rate": ratio(sizes.max(), sizes.sum()),
     }
+
+
+def chance_accuracy(confusion: np.ndarray) -> float | None:
+    """The accuracy that guessing may reach on these samples with some luck."""
+    if not (count := int(confusion.sum())):
+        return None
+    chance = 1 / len(confusion)
+    return chance + min(2 * (chance * (1 - chance) / count) ** 0.5, (1 - chance) / 4)
 
 
 def confusion_of(labels: np.ndarray, answers: np.ndarray, classes: int) -> np.ndarray:
@@ -89,9 +98,9 @@ def detection(verdicts: Sequence[Line], *, inspects_samples: bool) -> dict[str, 
     searched = known if inspects_samples else []
     hits = _total(searched, "flagged_poisoned", "relabeled_poisoned")
     flagged, poisoned = _total(searched, "flagged", "relabeled"), _total(searched, "poisoned")
-    attackers, honest = (
-        [line["outcome"] != "kept" for line in known if line["attacker"] is kind] for kind in (True, False)
-    )
+    played = [line for line in known if line["outcome"] != "failed"]
+    attackers = [_is_caught(line) for line in played if line["attacker"]]
+    honest = [_is_suspected(line) for line in played if not line["attacker"]]
     return {
         "detection": {"precision": ratio(hits, flagged), "recall": ratio(hits, poisoned)},
         "clients": {
@@ -99,6 +108,18 @@ def detection(verdicts: Sequence[Line], *, inspects_samples: bool) -> dict[str, 
             "honest_suspected": ratio(sum(honest), len(honest)),
         },
     }
+
+
+def _is_suspected(line: Line) -> bool:
+    if line["outcome"] != "repaired":
+        return bool(line["outcome"] != "kept")
+    return _total([line], "flagged", "relabeled") > max(1, _FEW_REPAIRS * line["samples"])
+
+
+def _is_caught(line: Line) -> bool:
+    """A repair counts if it reached most of the poison."""
+    most = 2 * _total([line], "flagged_poisoned", "relabeled_poisoned") > max(2, line["poisoned"])
+    return most if line["outcome"] == "repaired" else _is_suspected(line)
 
 
 def nested(flat: Mapping[str, Any]) -> Line:
@@ -122,7 +143,10 @@ def summarize(metrics: Sequence[Line], verdicts: Sequence[Line], *, inspects_sam
         summary["best"] = {key: best.get(key) for key in ("round", "validation_accuracy", "accuracy")}
     summary["rounds_discarded"] = sum("model_discarded" in line for line in metrics)
     finished = Counter(line["round"] for line in verdicts if inspects_samples and line["outcome"] != "failed")
-    summary["rounds_undefended"] = sum(count < MIN_CLIENTS for count in finished.values())
+    unguarded = {line["round"] for line in metrics if "unguarded" in line}
+    summary["rounds_undefended"] = len(unguarded | {key for key, n in finished.items() if n < MIN_CLIENTS})
+    bar = last.get("chance_accuracy")
+    summary["no_better_than_chance"] = None if bar is None else last["validation_accuracy"] <= bar
     summary |= detection(verdicts, inspects_samples=inspects_samples)
     unjudged = [line["unjudged"] for line in metrics if "unjudged" in line]
     summary["detection"]["unjudged"] = ratio(sum(unjudged), len(unjudged))

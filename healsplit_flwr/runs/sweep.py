@@ -25,11 +25,16 @@ _TABLES = ("settings", "profiles", "grid")
 @dataclass(frozen=True)
 class Cell:
     settings: Settings
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Those of its sweep, where they differ from today's."""
 
     @cached_property
     def name(self) -> str:
         """Changes with any setting that affects the result, so an edited grid never picks up a stale one."""
-        chosen = self.settings.model_dump(exclude_defaults=True, exclude={"ray"})
+        values, usual = every_value(self.settings), every_value(Settings())
+        unchosen = {key: usual[key] for key, value in self.defaults.items() if values[key] == value}
+        settings = load_settings(self.settings.model_dump(), unchosen) if unchosen else self.settings
+        chosen = settings.model_dump(exclude_defaults=True, exclude={"ray"})
         digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:10]
         parts = (
             name.rpartition(":")[2] for name in (self.settings.strategy, *self.settings.attack.split("+"))
@@ -43,6 +48,7 @@ def read_grid(
     overrides: Sequence[Mapping[str, Any]] = (),
     *,
     load: Callable[..., Settings] = load_settings,
+    defaults: Mapping[str, Any] | None = None,
 ) -> list[Cell]:
     """Expand each `[[grid]]` table into the product of its lists. Seeds vary slowest."""
     content = read_toml(path)
@@ -69,7 +75,7 @@ def read_grid(
             )
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
-            cell = Cell(load(base, chosen, point, *overrides, {"out": ""}))
+            cell = Cell(load(defaults or {}, base, chosen, point, *overrides, {"out": ""}), defaults or {})
             cells.setdefault(cell.name, cell)
     return sorted(cells.values(), key=lambda cell: cell.settings.seed)
 
@@ -93,25 +99,21 @@ def select(cells: Sequence[Cell], filters: Sequence[str]) -> list[Cell]:
 class SweepFolder:
     path: Path
     names: list[str]
-    pinned: dict[str, Any] = field(default_factory=dict)
-    """Settings that every cell gets, so that the cells that it gains compare with those that it has."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """Those that it began with, where they differ from today's."""
 
     @classmethod
     def prepare(cls, path: Path, cells: Sequence[Cell], *, grid: Sequence[Cell] = ()) -> "SweepFolder":
         """Create the sweep, or add `cells` to it. Its other cells stay listed if they are in `grid`."""
         sweep = cls.open(path) if (path / "sweep.json").exists() else cls(fresh_path(str(path)), [])
-        for cell in cells:
-            for key, value in flatten(cell.settings.defense.model_dump(exclude_unset=True), "defense."):
-                if (kept := sweep.pinned.get(key, value)) != value:
-                    raise HealSplitError(f"{sweep.path} keeps {key} = {kept!r}. Choose another --out.")
         listed = {cell.name for cell in cells} | {found.name for found in sweep.path.glob("cells/*")}
         sweep = replace(sweep, names=[cell.name for cell in grid or cells if cell.name in listed])
-        header = {"format": migrations.FORMATS["sweep"], "pinned": sweep.pinned, "cells": sweep.names}
+        header = {"format": migrations.FORMATS["sweep"], "defaults": sweep.defaults, "cells": sweep.names}
         RunFolder(sweep.path).write_json("sweep.json", header)
         with RunFolder(sweep.path).locked(wait=600):
             for cell in cells:
                 folder = sweep.cell(cell.name)
-                settings = load_settings(cell.settings.model_dump(), sweep.pinned)
+                settings = cell.settings
                 if not (folder.path / "run.json").exists():
                     shutil.rmtree(folder.path, ignore_errors=True)  # Its creation was interrupted.
                     RunFolder.create(settings.only(Settings, out=str(folder.path)))
@@ -129,7 +131,7 @@ class SweepFolder:
     def open(cls, path: Path) -> "SweepFolder":
         path = path.expanduser().resolve()
         header = migrations.sweep_header(RunFolder(path).read_json("sweep.json") or {}, path)
-        return cls(path, header["cells"], header["pinned"])
+        return cls(path, header["cells"], header["defaults"])
 
     def cell(self, name: str) -> RunFolder:
         return RunFolder(self.path / "cells" / name)

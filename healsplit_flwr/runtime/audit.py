@@ -8,7 +8,7 @@ from healsplit_flwr.config import load_settings
 from healsplit_flwr.config.groups import Columns
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report import terminal
-from healsplit_flwr.runs.findings import label_scores, site_counts
+from healsplit_flwr.runs.findings import audit_summary, findings_cautions, label_scores
 from healsplit_flwr.runs.folder import Line, RunFolder, fresh_path
 
 ENCODER, IMAGE_SIZE = "facebook/dinov2-small", 98
@@ -31,7 +31,7 @@ def audit_data(
     from healsplit_flwr.data.loading import load_dataset
     from healsplit_flwr.data.readers.tree import Tree
     from healsplit_flwr.data.source import first_few
-    from healsplit_flwr.types import ISSUES
+    from healsplit_flwr.support.issues import ISSUES
 
     data, folder = data.expanduser(), fresh_path(str(out or ""))
     if not data.exists():
@@ -69,20 +69,23 @@ def audit_data(
         )
     terminal.warn(dataset.notes)
     terminal.warn(f"Not audited: {problem}" for problem in dataset.skipped)
-    sheets = list(audit_dataset(dataset, start.halves.frozen, settings, progress=progress))
+    sheets, audit = audit_dataset(dataset, start.halves.frozen, settings, progress=progress)
     summary = {
-        "sites": {
-            sheet.site: site_counts(
-                len(sheet.samples), {i: int((sheet.table["issue"] == i).sum()) for i in ISSUES}
-            )
-            for sheet in sheets
-        },
+        **audit_summary(
+            {
+                s.site: (len(s.samples), s.findings.issues.bincount(minlength=len(ISSUES)).tolist())
+                for s in sheets
+            },
+            audit.rates,
+            [[dataset.task.classes[label] for label in pair] for pair in audit.synonyms],
+        ),
         "withheld": False,
         "files": write_findings(sheets, folder),
         "scores": None if dataset.true_labels is None else label_scores(sheet.tally() for sheet in sheets),
         "missing": {},
     }
     RunFolder(folder).write_json("audit.json", {"format": 1, **summary})
+    terminal.warn(findings_cautions(summary))
     return folder, summary
 
 

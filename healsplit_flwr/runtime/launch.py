@@ -12,6 +12,7 @@ from healsplit_flwr.config.choices import check_choices
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report import terminal
+from healsplit_flwr.report.cautions import is_overrun
 from healsplit_flwr.runs.folder import METRICS, MODEL, RunFolder, fresh_path, resume_command
 from healsplit_flwr.runtime.flower import flwr_run
 
@@ -52,6 +53,14 @@ def launch(
     if folder.summary() is None:
         _play(folder, plan, deployment, progress)
     return folder
+
+
+def require_sound(folder: RunFolder) -> None:
+    if is_overrun(folder.summary() or {}):
+        raise HealSplitError(
+            "The model is no better than chance, and the sites split into camps: most may be hostile. "
+            f"Label findings were withheld. Set defense.trust to root. The run is in {folder.path}."
+        )
 
 
 def new_settings(*layers: Mapping[str, Any]) -> Settings:

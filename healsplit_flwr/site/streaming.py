@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from healsplit_flwr.data.augmentation import augmented
 from healsplit_flwr.data.dataset import Subset
-from healsplit_flwr.models.frozen import content_key
 from healsplit_flwr.site.client import Client, Trained
 from healsplit_flwr.split.evaluation import batches
 from healsplit_flwr.split.learner import Learner
@@ -29,7 +28,6 @@ def train(client: Client, seed: int) -> Trained:
     hooks = attack or Hooks()
     learner = Learner(client.halves.client, order.settings, seed=seed, proximal_mu=order.proximal_mu)
     data = augmented(client.data.train, client.training, order.task, seed=seed)
-    drawn: list[Tensor] = []
     with client.call() as call:
 
         def receive() -> Tensor:
@@ -39,19 +37,13 @@ def train(client: Client, seed: int) -> Trained:
             return gradient
 
         def send(smashed: Tensor, labels: Tensor) -> Callable[[], Tensor]:
-            keys = content_keys(own, drawn.pop()) if isinstance(own := client.data.train, Subset) else None
-            call.send(as_batch(smashed, labels, client.training.wire_bits, keys))
+            batch = as_batch(smashed, labels, client.training.wire_bits)
+            batch.holds = len(data)
+            call.send(batch)
             return receive
 
         done.samples = train_client(
-            learner,
-            data,
-            send,
-            client.training,
-            seed=seed,
-            hooks=hooks,
-            announce=drawn.append,
-            window=order.window,
+            learner, data, send, client.training, seed=seed, hooks=hooks, window=order.window
         )
     done.weights, done.poison = hooks.weights(learner.weights()), attack.poison() if attack else {}
     return done
@@ -71,17 +63,12 @@ def all_samples(client: Client) -> Keyed:
     order, data = client.order, client.data.train
     seed = derive_seed(order.settings.seed, order.round, order.client, "audit")
     assert isinstance(data, Subset)
-    attack, keys = client.attack_hooks(seed), content_keys(data, torch.arange(len(data)))
+    attack, keys = client.attack_hooks(seed), torch.arange(len(data))
     half = place(client.halves.client.eval(), find_device(client.training.device))
     if attack:
         with seeded(seed):
             return Passed(pass_all(half, data, attack, client.training.batch_size, drawn=False).record, keys)
     return _Lazy(half, data, keys, torch.from_numpy(data.labels))
-
-
-def content_keys(data: Subset, rows: Tensor) -> Tensor:
-    """What the main server knows these samples by: a hash of their content, never of their names."""
-    return torch.tensor([content_key(sample) for part in rows.split(_BATCH) for sample in data.stored(part)])
 
 
 @dataclass(frozen=True)

@@ -35,13 +35,12 @@ def train_client(
     *,
     seed: int,
     hooks: Hooks,
-    announce: Callable[[Tensor], None] = lambda _: None,
     window: int = 1,
 ) -> int:
     """Train a client half for one round and return the number of samples sent.
 
-    `announce` is told the rows of each batch before it is sent. Up to `window` batches are in flight. A
-    gradient is applied only when the window is full, however early it came, so timing changes nothing.
+    Up to `window` batches are in flight. A gradient is applied only when the window is full, however early
+    it came, so timing changes nothing.
     """
     sent, flying = 0, deque[tuple[Tensor, Gradient]]()
 
@@ -58,7 +57,6 @@ def train_client(
             with learner.stashing() if window > 1 else nullcontext():
                 smashed = learner.forward(images)
             smashed, labels = hooks.smashed(smashed, labels)
-            announce(rows)
             flying.append((smashed, exchange(smashed.detach(), labels)))
             sent += len(labels)
             if len(flying) == window:

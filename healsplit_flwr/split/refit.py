@@ -1,6 +1,7 @@
-"""A short pass of the averaged server half over everybody's samples, which no replica saw together."""
+"""Fitting the averaged server half to everybody's samples, which no replica saw together."""
 
 import copy
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,15 +10,20 @@ from torch import Tensor, nn
 
 from healsplit_flwr.aggregation.weights import find_defect
 from healsplit_flwr.config import TrainingSettings
+from healsplit_flwr.models.frozen import content_key
+from healsplit_flwr.models.hub.halves import is_linear_head
 from healsplit_flwr.split.learner import Replica
+from healsplit_flwr.split.linear import solve_head
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record, Weights
 
 _EPOCHS = 0.25
 _LEARNING_RATE, _HELD_RATE = 0.25, 0.05
 """Of the run's. Held samples are the same in every round, and a server half soon learns them by heart."""
-_MOST_BOOST = 4.0
-"""Bounds what a client gains by sending a few samples under a label that nobody else uses."""
+_AVERAGED = 4
+"""The result is the mean of so many points in the second half, since the last step's is noisy."""
+_MOST_CLAIMED = 4
+"""Of the median site's. Nobody can check how many samples a site did not send."""
 
 
 @dataclass(frozen=True)
@@ -27,52 +33,88 @@ class RefitSamples:
     record: Record
     rows: Tensor
     weight: float
+    undrawn: float = 1
+    """How many times more samples the client has than the round drew."""
 
     @staticmethod
-    def whole(record: Record) -> "RefitSamples":
-        return RefitSamples(record, torch.arange(len(record)), len(record))
+    def whole(record: Record, undrawn: float = 1) -> "RefitSamples":
+        return RefitSamples(record, torch.arange(len(record)), len(record), undrawn)
 
 
-def refit(
-    server_half: nn.Module,
-    start: Weights,
-    shares: Sequence[RefitSamples],
-    settings: TrainingSettings,
-    *,
-    seed: int,
-    held: bool = False,
-) -> Weights:
-    """Train from `start` on a class-balanced draw. `server_half` only lends its layers."""
-    shares = [share for share in shares if len(share.rows)]
-    steps = int(_EPOCHS * sum(share.weight for share in shares)) // settings.batch_size
-    if not steps:
-        return start
-    labels = torch.cat([share.record.labels[share.rows] for share in shares])
-    rows = torch.cat([share.rows for share in shares])
-    sizes = torch.tensor([len(share.rows) for share in shares])
-    owners = torch.arange(len(shares)).repeat_interleave(sizes)
-    chances = (
-        balanced(labels, (torch.tensor([share.weight for share in shares]) / sizes)[owners])
-        .double()
-        .cumsum(0)
+class Refitter:
+    """`server_half` only lends its layers. Samples keep their own class mix, and so the calibration."""
+
+    def __init__(self, server_half: nn.Module, *, may_solve: bool = True) -> None:
+        self._half, self._solves = server_half, may_solve and is_linear_head(server_half)
+        self._solution: tuple[bytes, Weights] = b"", {}
+
+    def __call__(
+        self,
+        start: Weights,
+        parts: Sequence[RefitSamples],
+        *,
+        settings: TrainingSettings,
+        seed: int,
+        held: bool = False,
+    ) -> Weights:
+        """A linear head moves halfway to its best fit. Any other half trains briefly."""
+        if not (parts := [part for part in parts if len(part.rows) and part.weight]):
+            return start
+        if held and self._solves:
+            weights = {name: start[name].lerp(value, 0.5) for name, value in self.solved(parts).items()}
+        else:
+            rate = (_HELD_RATE if held else _LEARNING_RATE) * settings.learning_rate
+            weights = self._trained(start, parts, settings.only(TrainingSettings, learning_rate=rate), seed)
+        return start if find_defect(weights, start) else weights
+
+    def solved(self, parts: Sequence[RefitSamples]) -> Weights:
+        """Held samples come in another order in each round. Sorted, they give one solution, which is kept."""
+        pooled = Record.joined([part.record.take(part.rows) for part in parts])
+        keys, weights = torch.tensor([content_key(sample) for sample in pooled.smashed]), _weights(parts)
+        order = (keys ^ pooled.labels).argsort(stable=True)
+        facts = (values[order].numpy().tobytes() for values in (keys, pooled.labels, weights))
+        if (digest := hashlib.sha256(b"".join(facts)).digest()) != self._solution[0]:
+            self._solution = digest, solve_head(self._half, pooled.take(order), weights[order], keys[order])
+        return self._solution[1]
+
+    def _trained(
+        self, start: Weights, parts: Sequence[RefitSamples], settings: TrainingSettings, seed: int
+    ) -> Weights:
+        steps = int(_EPOCHS * sum(part.weight for part in parts)) // settings.batch_size
+        places = [(part.record, row) for part in parts for row in part.rows.tolist()]
+        # Stratified by label: with a rare class, luck in so few steps would bias the probabilities.
+        order = _labels(parts).argsort(stable=True)
+        chances, size = _weights(parts)[order].double().cumsum(0), settings.batch_size
+        drawn = (
+            torch.rand(steps, size, generator=generator(seed, "refit")) + torch.arange(size)
+        ).double() / size
+        half = copy.deepcopy(self._half)
+        half.load_state_dict(start)
+        replica = Replica(half, settings, seed=seed)
+        batches, mean = order[torch.searchsorted(chances, drawn * chances[-1])], start
+        for number, stretch in enumerate(batches.tensor_split(2 * _AVERAGED), 1 - _AVERAGED):
+            for batch in stretch.tolist():
+                chosen = [places[place] for place in batch]
+                smashed = torch.stack([record.smashed[row] for record, row in chosen])
+                replica.train_on(smashed, torch.stack([record.labels[row] for record, row in chosen]))
+            if number > 0:
+                mean = {
+                    name: mean[name].lerp(value, 1 / number) if value.is_floating_point() else value
+                    for name, value in replica.weights().items()
+                }
+        return mean
+
+
+def _labels(parts: Sequence[RefitSamples]) -> Tensor:
+    return torch.cat([part.record.labels[part.rows] for part in parts])
+
+
+def _weights(parts: Sequence[RefitSamples]) -> Tensor:
+    """Restores the class mix, which is distorted if small and large sites give a round equally many."""
+    sizes, labels = torch.tensor([len(part.rows) for part in parts]), _labels(parts)
+    weights = (torch.tensor([p.weight for p in parts]) / sizes).repeat_interleave(sizes)
+    undrawn = torch.tensor([float(p.undrawn) for p in parts])
+    whole = weights * undrawn.clamp(max=_MOST_CLAIMED * undrawn.median()).repeat_interleave(sizes)
+    return (
+        weights * (labels.bincount(whole) / labels.bincount(weights) * (weights.sum() / whole.sum()))[labels]
     )
-    drawn = torch.rand(steps, settings.batch_size, generator=generator(seed, "refit"), dtype=torch.float64)
-
-    half = copy.deepcopy(server_half)
-    half.load_state_dict(start)
-    gentle = settings.only(
-        TrainingSettings, learning_rate=(_HELD_RATE if held else _LEARNING_RATE) * settings.learning_rate
-    )
-    replica = Replica(half, gentle, seed=seed)
-    for batch in torch.searchsorted(chances, drawn * chances[-1]):
-        places = zip(owners[batch].tolist(), rows[batch].tolist(), strict=True)
-        replica.train_on(
-            torch.stack([shares[owner].record.smashed[row] for owner, row in places]), labels[batch]
-        )
-    return start if find_defect(weights := replica.weights(), start) else weights
-
-
-def balanced(labels: Tensor, weights: Tensor) -> Tensor:
-    """Scale the samples' weights so that each class that is present weighs the same, within a bound."""
-    totals = labels.bincount(weights)
-    return weights * (totals[totals > 0].mean() / totals[labels]).clamp(max=_MOST_BOOST)

@@ -11,9 +11,14 @@ from healsplit_flwr.types import Verdict, Weights
 
 
 def plain_average(
-    federation: Federation, start: Weights, finishers: Mapping[str, Finisher], *, refit: bool = False
+    federation: Federation,
+    start: Weights,
+    finishers: Mapping[str, Finisher],
+    *,
+    refit: bool = False,
+    solve: bool = False,
 ) -> Weights:
-    federation.control.average(list(finishers), refit=refit)
+    federation.control.average(list(finishers), refit=refit, solve=solve)
     ordered = [finishers[name] for name in sorted(finishers)]
     client_half = WeightLayout.of(federation.halves.client).mean(
         [finisher.client_half for finisher in ordered], [finisher.samples for finisher in ordered]
@@ -25,6 +30,8 @@ def plain_average(
 
 class Averaging(SplitStrategy):
     """Given `attackers`, it is the oracle: the control that is told who attacks, and averages the others."""
+
+    _solves = False
 
     def __init__(
         self, federation: Federation, attackers: Callable[[int], Collection[str]] = lambda _: ()
@@ -39,10 +46,20 @@ class Averaging(SplitStrategy):
             self.report.verdicts[name] = (
                 Verdict("kept") if name in honest else Verdict("excluded", "the oracle knows that it attacks")
             )
-        return plain_average(self.federation, start, honest, refit=self.records) if honest else start
+        return (
+            plain_average(self.federation, start, honest, refit=self.records, solve=self._solves)
+            if honest
+            else start
+        )
 
 
 class Refitting(Averaging):
     """The control for HealSplit's refit: FedAvg, and the same refit on the samples as they were sent."""
 
     records = True
+
+
+class PooledLinear(Refitting):
+    """The control for healing over a frozen encoder: a tuned linear head on the labels as they were sent."""
+
+    _solves = True

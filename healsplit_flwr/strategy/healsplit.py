@@ -75,8 +75,10 @@ class HealSplit(SplitStrategy):
             within(start, CLIENT),
             {name: part for name, part in trusted.items() if name not in faults},
             WeightLayout.of(federation.halves.client),
-            reject_factor=settings.reject_factor,
+            reject_factor=settings.reject_factor if len(finishers) >= MIN_CLIENTS else None,
         )
+        if len(trusted) == 1 and not rooted and federation.mode.trains_client:
+            self.report.metrics["unguarded"] = 1  # A lone client half can be compared with nothing.
         for name, why in (faults | outliers).items():
             verdicts[name] = rejected(verdicts[name], "client half", why)
 

@@ -7,7 +7,9 @@ from healsplit_flwr.aggregation.rules import RULES, build_rule
 from healsplit_flwr.config import Settings
 from healsplit_flwr.defense.plugins import build_plugins
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.strategy.averaging import Averaging, Refitting
+from healsplit_flwr.models.hub.files import is_pretrained
+from healsplit_flwr.models.hub.halves import FEATURES
+from healsplit_flwr.strategy.averaging import Averaging, PooledLinear, Refitting
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import Federation
 from healsplit_flwr.strategy.healsplit import HealSplit
@@ -21,6 +23,7 @@ STRATEGIES = {
     "healsplit-drop": "Control: HealSplit, but suspects are dropped",
     "healsplit-resample": "Control: HealSplit, but substitutes are trusted clients' samples, with no GAN",
     "fedavg-refit": "Control: FedAvg with HealSplit's refit, and no defense",
+    "linear": "Control: a tuned linear head on the pooled labels as given; needs a frozen encoder",
     "oracle": "Control: FedAvg over the honest clients alone; simulation only",
     **{name: rule.summary for name, rule in RULES.items()},
 }
@@ -57,6 +60,11 @@ def choose_strategy(
         )
     if name == "fedavg-refit":
         return Refitting
+    if name == "linear":
+        whole = is_pretrained(settings.model) and settings.cut in ("", FEATURES) and not settings.unfreeze
+        if not whole or settings.head != "linear":
+            raise HealSplitError("linear needs a pretrained model, whole and frozen, and head = 'linear'.")
+        return PooledLinear
     if name != "oracle":
         if name != "healsplit" and settings.defense.healer != "generative":
             raise HealSplitError(f"{name} decides what becomes of suspects, so it takes no defense.healer.")

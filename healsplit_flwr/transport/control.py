@@ -54,11 +54,11 @@ class Control:
     def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
         return self._call("Heal", pb.HealRequest(clients=clients, substitute=substitute))
 
-    def average(self, clients: Sequence[str], *, refit: bool = False) -> None:
-        self._call("Average", pb.AverageRequest(clients=clients, refit=refit))
+    def average(self, clients: Sequence[str], *, refit: bool = False, solve: bool = False) -> None:
+        self._call("Average", pb.AverageRequest(clients=clients, refit=refit, solve=solve))
 
-    def audit(self, clients: Sequence[str]) -> pb.AuditReport:
-        return self._call("Audit", pb.AuditRequest(clients=clients))
+    def audit(self, clients: Sequence[str], *, withhold_labels: bool = False) -> pb.AuditReport:
+        return self._call("Audit", pb.AuditRequest(clients=clients, withhold_labels=withhold_labels))
 
     def close(self) -> None:
         self._channel.close()

@@ -60,6 +60,5 @@ def open_call(endpoint: Endpoint, *, client: str, token: str, timeout: float | N
             outbox.put(None)
 
 
-def as_batch(smashed: Tensor, labels: Tensor, wire_bits: int, keys: Tensor | None = None) -> pb.Batch:
-    sent = encode_floats(smashed, wire_bits)
-    return pb.Batch(smashed=sent, labels=encode(labels), keys=None if keys is None else encode(keys))
+def as_batch(smashed: Tensor, labels: Tensor, wire_bits: int) -> pb.Batch:
+    return pb.Batch(smashed=encode_floats(smashed, wire_bits), labels=encode(labels))

@@ -1,9 +1,12 @@
-"""Linear heads that score each fold of the samples from the other folds alone."""
+"""Votes from linear heads, each of which scores one fold of the samples and learns from the others."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from healsplit_flwr.support.seeds import generator
+
+_FOLDS = 10
 _RIDGE = 1.5
 """In samples of unit length."""
 _WITHIN = 0.8
@@ -13,10 +16,10 @@ _WITHIN = 0.8
 class Heads:
     """Discriminant analysis. The scatter is factorized once, so fitting new labels is a few products."""
 
-    def __init__(self, features: Tensor, folds: Tensor, teaching: Tensor) -> None:
-        """`folds` numbers each sample's fold. Only the samples in the mask `teaching` are learned from."""
+    def __init__(self, features: Tensor, teaching: Tensor, *, seed: int) -> None:
+        """Only the samples in the mask `teaching` are learned from."""
         self.features, self._teaching = features, teaching
-        self._rows = [(folds == fold).nonzero()[:, 0] for fold in folds.unique()]
+        self._rows = torch.randperm(len(features), generator=generator(seed, "folds")).tensor_split(_FOLDS)
         taught = (features[rows[teaching[rows]]] for rows in self._rows)
         scatters = [(part.T @ part).double() for part in taught]
         whole = sum(scatters, _RIDGE * torch.eye(features.shape[1], dtype=torch.float64))

@@ -6,10 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from healsplit_flwr.defense.labels.relabel import FLOOR
-
-_MOSTLY_ONE_LABEL = 0.4
-_FEWEST = 8
 _NEGLIGIBLE = 0.02
 
 
@@ -26,18 +22,13 @@ class SoftLabels:
     """The chance that the suggestion is."""
 
     @classmethod
-    def of(cls, keys: Tensor, labels: Tensor, posterior: Tensor) -> "SoftLabels | None":
-        """As with a table, a few doubts change nothing: they must be common, in all or under one label."""
-        kept = posterior.gather(1, labels[:, None])[:, 0]
-        wrong = labels.bincount(1 - kept)
-        spoiled = (wrong >= _FEWEST) & (wrong >= _MOSTLY_ONE_LABEL * labels.bincount())
-        dirty = 1 - kept.mean() >= FLOOR
-        rows = ((spoiled[labels] | dirty) & (kept < 1 - _NEGLIGIBLE)).nonzero()[:, 0]
-        if not len(rows):
-            return None
-        rows = rows[_marks(keys, labels)[rows].argsort(stable=True)]
-        support, suggested = posterior.scatter(1, labels[:, None], 0)[rows].max(1)
-        return cls(_marks(keys, labels)[rows], kept[rows], suggested, support)
+    def of(cls, keys: Tensor, labels: Tensor, opinions: Tensor) -> "SoftLabels | None":
+        """From a site's part of `Opinions`."""
+        marks = _marks(keys, labels)
+        rows = (opinions[:, 0] < 1 - _NEGLIGIBLE).nonzero()[:, 0]
+        rows = rows[marks[rows].argsort(stable=True)]
+        kept, suggested, support, _ = opinions[rows].T
+        return cls(marks[rows], kept, suggested.long(), support) if len(rows) else None
 
     def targets(self, keys: Tensor, labels: Tensor, classes: int) -> Tensor:
         """(samples, classes). A sample weighs little if neither its label nor the suggestion is likely."""

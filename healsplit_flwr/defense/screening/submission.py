@@ -15,6 +15,8 @@ from healsplit_flwr.types import Record
 _NOTABLE = 0.02
 """Every site has a few odd samples. From this share on, corrupt ones are looked for one by one."""
 _FEWEST_CORRUPT = 3
+_LOUDER, _MANY = 1.5, 0.1
+"""Real but unusual samples fail the screen too. Noise shows by its larger spread, or else by its amount."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,7 @@ def screen_round(
     screen = Screen.fit(pools, seed=seed)
 
     def marked(submission: Submission) -> Submission:
-        if not screen or not _is_notable(
-            screen.corrupt(submission.sent.smashed[submission.shuffled[:probe_size]])
-        ):
+        if not screen or not _shows_noise(screen, submission.sent.smashed[submission.shuffled[:probe_size]]):
             return submission
         return replace(
             submission,
@@ -71,6 +71,13 @@ def screen_round(
         )
 
     return dict(zip(submissions, in_parallel(marked, submissions.values()), strict=True)), screen
+
+
+def _shows_noise(screen: Screen, probe: Tensor) -> bool:
+    failing, spreads = screen.corrupt(probe), probe.flatten(1).std(1, correction=0)
+    if failing.float().mean() < _MANY:
+        failing &= spreads > _LOUDER * spreads.median()
+    return _is_notable(failing)
 
 
 def _is_notable(corrupt: Tensor) -> bool:

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from healsplit_flwr.defense.labels.relabel import FEW_CLASSES
 from healsplit_flwr.support.seeds import derive_seed
 
 _MOST_CLIENTS = 64
 """Every pair is compared, so a larger round is represented by this many."""
 _FEWEST_SAMPLES = 8
 _FEWEST_MATCHES = 3
+FEW_CLASSES = 4
 SIGNIFICANT = 2.5
 _ALIKE = 0.5
 """The cosine from which two clients' class means show the same kind of sample."""

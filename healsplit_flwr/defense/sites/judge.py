@@ -66,7 +66,8 @@ def judge(
     settings: DefenseSettings,
     *,
     peers: Collection[str],
-    vectors: bool = False,
+    vectors: bool,
+    allow_apart: bool,
 ) -> dict[str, Suspicion]:
     """Name the clients that stand out from `peers`, and add this round to each one's excess in `memory`."""
     names = [name for name, probe in probes.items() if probe.scores.judged.any()]
@@ -76,9 +77,7 @@ def judge(
     scores, labels = [probes[name].scores for name in names], [probes[name].labels for name in names]
     fits = [replace(found, tas=found.tas if found.fit is None else found.fit) for found in scores]
     # Where samples are plain vectors, a site with other patients or a missing column lies apart, honestly.
-    shortfall = _measure(
-        fits if vectors and settings.variant == "full" else scores, labels, standard, classes
-    )
+    shortfall = _measure(fits if vectors and allow_apart else scores, labels, standard, classes)
     excess, by_class = shortfall.excess, shortfall.by_class
     remembered = torch.tensor([memory.get(name, 0.0) for name in names])
     lasting = torch.lerp(excess.clamp(-1, 1), remembered, settings.memory)
@@ -89,13 +88,13 @@ def judge(
     # A client sends much the same samples each round, so rounds are worth less than independent draws.
     for_long = _stands_out(lasting, noise / 2, standard, settings.min_excess / 2, settings.deviations)
     in_class = _stands_out_in_class(shortfall, settings)
-    if settings.variant == "full" and in_class.any():
+    if allow_apart and in_class.any():
         # A skewed client's BatchNorm shifts its samples, and in a tight class that alone isolates them.
         in_class &= _measure(fits, labels, standard, classes).by_class > settings.min_excess
 
     def about(share: Tensor) -> str:
         """The findings say how dirty a client is. A rougher figure beside theirs would only confuse."""
-        return f"about {share.clamp(max=1):.0%}" if settings.variant == "paper" else "too many"
+        return "too many" if allow_apart else f"about {share.clamp(max=1):.0%}"
 
     suspects = {}
     for row in (now | for_long | in_class.any(1)).nonzero()[:, 0].tolist():

@@ -1,5 +1,7 @@
 """Which classes get substitutes. A flagged label plays no part, because the attacker chose it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -14,10 +16,19 @@ _LEAST_ERROR = 0.02
 """Keeps some demand for a class that the model has mastered."""
 
 
-def demand(counts: Tensor, errors: Tensor) -> Tensor:
-    """How much each class is needed: how scarce it is in the trusted records, times how badly it is known."""
+Demand = Callable[[Tensor, nn.Module, Record], Tensor]
+"""Each class's weight, from its count in the trusted records, the server half and some trusted samples."""
+
+
+def by_class_mix(counts: Tensor, server_half: nn.Module, clean: Record) -> Tensor:
+    """Any other draw would shift the model's probabilities away from the data's own class mix."""
+    return counts.float()
+
+
+def by_scarcity(counts: Tensor, server_half: nn.Module, clean: Record) -> Tensor:
+    """For the paper's variant: how scarce a class is, times how badly the server half knows it."""
     scarcity = counts.max() - counts + 0.3 * counts.float().mean()
-    return scarcity * (errors + _LEAST_ERROR)
+    return scarcity * (class_errors(server_half, clean, len(counts)) + _LEAST_ERROR)
 
 
 def class_errors(server_half: nn.Module, clean: Record, classes: int) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from healsplit_flwr.defense.sites.flagging import SiteScores
-from healsplit_flwr.defense.substitution.demand import FEWEST_EXAMPLES, class_errors, demand
+from healsplit_flwr.defense.substitution.demand import FEWEST_EXAMPLES, Demand
 from healsplit_flwr.defense.substitution.examples import Examples
 from healsplit_flwr.defense.substitution.networks import CLIENT_SLOTS
 from healsplit_flwr.defense.substitution.suppliers import Supplier
@@ -31,6 +31,7 @@ def replace_flagged(
     records: Mapping[str, Record],
     server_half: nn.Module,
     supplier: Supplier,
+    demand: Demand,
     *,
     most: int,
     now: int,
@@ -43,8 +44,7 @@ def replace_flagged(
     if not teachable.any():
         return replaced
     trusted = [records[name].labels for name, found in sites.items() if not found.suspect]
-    errors = class_errors(server_half, examples.clean(), classes)
-    need = demand(torch.cat(trusted).bincount(minlength=classes), errors) * teachable
+    need = demand(torch.cat(trusted).bincount(minlength=classes), server_half, examples.clean()) * teachable
     supply = supplier.prepare(examples, server_half, now=now, seed=seed)
     generated = 0
     for name, site in sites.items():

@@ -22,6 +22,8 @@ from healsplit_flwr.types import Backbone, Task
 FEATURES = "features"
 """The default cut, after the whole backbone."""
 _HIDDEN = 256
+_DROPOUT = 0.2
+_LINEAR = "healsplit_linear_head"
 
 
 def with_backbone(task: Task, settings: ModelSettings) -> Task:
@@ -53,12 +55,28 @@ def build_pretrained(settings: ModelSettings, task: Task, *, pretrained: bool) -
         with seeded("backbone"):  # The head's weights do not depend on what the library draws.
             front, later = _load(settings, task, pretrained=pretrained)
         client = _trainable(front) if settings.unfreeze else client
+    if whole and settings.head == "linear" and not settings.unfreeze:
+        return client, _linear_head(shape[0], classes)
     if whole:
         return client, nn.Sequential(OrderedDict(head=_head(shape[0], classes)))
     with torch.no_grad():
         head = _head(Pool()(later(torch.zeros(1, *shape))).shape[1], classes)
     setattr(head[1], TRUNK_END, True)
     return client, nn.Sequential(OrderedDict(blocks=_trainable(later), pool=Pool(), head=head))
+
+
+def is_linear_head(server_half: nn.Module) -> bool:
+    return hasattr(server_half, _LINEAR)
+
+
+def _linear_head(width: int, classes: int) -> nn.Module:
+    """It sees the same samples in every round. With a hidden layer it would learn their errors by heart."""
+    head = nn.Sequential(
+        nn.LayerNorm(width, elementwise_affine=False), nn.Dropout(_DROPOUT), nn.Linear(width, classes)
+    )
+    nn.init.zeros_(head.get_parameter("2.weight"))
+    setattr(half := nn.Sequential(OrderedDict(head=head)), _LINEAR, True)
+    return half
 
 
 def _head(width: int, classes: int) -> nn.Sequential:

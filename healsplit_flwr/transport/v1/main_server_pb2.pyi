@@ -34,20 +34,22 @@ class Tensor(_message.Message):
     def __init__(self, type: _Optional[_Union[Tensor.Type, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("smashed", "labels", "keys", "offer", "validation", "sketches")
+    __slots__ = ("smashed", "labels", "keys", "offer", "validation", "sketches", "holds")
     SMASHED_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_FIELD_NUMBER: _ClassVar[int]
     SKETCHES_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_FIELD_NUMBER: _ClassVar[int]
     smashed: Tensor
     labels: Tensor
     keys: Tensor
     offer: Offer
     validation: int
     sketches: Tensor
-    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., keys: _Optional[_Union[Tensor, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., validation: _Optional[int] = ..., sketches: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    holds: int
+    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., keys: _Optional[_Union[Tensor, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., validation: _Optional[int] = ..., sketches: _Optional[_Union[Tensor, _Mapping]] = ..., holds: _Optional[int] = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("digest", "samples", "draws", "seed")
@@ -172,12 +174,14 @@ class Tallies(_message.Message):
     def __init__(self, tallies: _Optional[_Mapping[str, Tally]] = ...) -> None: ...
 
 class AverageRequest(_message.Message):
-    __slots__ = ("clients", "refit")
+    __slots__ = ("clients", "refit", "solve")
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     REFIT_FIELD_NUMBER: _ClassVar[int]
+    SOLVE_FIELD_NUMBER: _ClassVar[int]
     clients: _containers.RepeatedScalarFieldContainer[str]
     refit: bool
-    def __init__(self, clients: _Optional[_Iterable[str]] = ..., refit: _Optional[bool] = ...) -> None: ...
+    solve: bool
+    def __init__(self, clients: _Optional[_Iterable[str]] = ..., refit: _Optional[bool] = ..., solve: _Optional[bool] = ...) -> None: ...
 
 class HealRequest(_message.Message):
     __slots__ = ("clients", "substitute")
@@ -238,20 +242,24 @@ class HealReport(_message.Message):
     def __init__(self, verdicts: _Optional[_Mapping[str, Verdict]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., networks_changed: _Optional[bool] = ..., samples_by_class: _Optional[_Iterable[int]] = ..., flagged_by_class: _Optional[_Iterable[int]] = ..., camps: _Optional[_Iterable[_Union[Camp, _Mapping]]] = ...) -> None: ...
 
 class AuditRequest(_message.Message):
-    __slots__ = ("clients",)
+    __slots__ = ("clients", "withhold_labels")
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    WITHHOLD_LABELS_FIELD_NUMBER: _ClassVar[int]
     clients: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, clients: _Optional[_Iterable[str]] = ...) -> None: ...
+    withhold_labels: bool
+    def __init__(self, clients: _Optional[_Iterable[str]] = ..., withhold_labels: _Optional[bool] = ...) -> None: ...
 
 class AuditReport(_message.Message):
-    __slots__ = ("sites",)
+    __slots__ = ("sites", "synonyms")
     class Counts(_message.Message):
-        __slots__ = ("samples", "issues")
+        __slots__ = ("samples", "issues", "wrong_labels")
         SAMPLES_FIELD_NUMBER: _ClassVar[int]
         ISSUES_FIELD_NUMBER: _ClassVar[int]
+        WRONG_LABELS_FIELD_NUMBER: _ClassVar[int]
         samples: int
         issues: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, samples: _Optional[int] = ..., issues: _Optional[_Iterable[int]] = ...) -> None: ...
+        wrong_labels: _containers.RepeatedScalarFieldContainer[float]
+        def __init__(self, samples: _Optional[int] = ..., issues: _Optional[_Iterable[int]] = ..., wrong_labels: _Optional[_Iterable[float]] = ...) -> None: ...
     class SitesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -260,8 +268,10 @@ class AuditReport(_message.Message):
         value: AuditReport.Counts
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AuditReport.Counts, _Mapping]] = ...) -> None: ...
     SITES_FIELD_NUMBER: _ClassVar[int]
+    SYNONYMS_FIELD_NUMBER: _ClassVar[int]
     sites: _containers.MessageMap[str, AuditReport.Counts]
-    def __init__(self, sites: _Optional[_Mapping[str, AuditReport.Counts]] = ...) -> None: ...
+    synonyms: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sites: _Optional[_Mapping[str, AuditReport.Counts]] = ..., synonyms: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Findings(_message.Message):
     __slots__ = ("rows", "issues", "suggested", "scores", "labels")

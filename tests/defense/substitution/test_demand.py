@@ -4,13 +4,14 @@ import pytest
 import torch
 from torch import nn
 
-from healsplit_flwr.defense.substitution.demand import class_errors, demand
+from healsplit_flwr.defense.substitution.demand import by_scarcity, class_errors
 from healsplit_flwr.types import Record
 
 
 def test_a_class_is_wanted_for_being_scarce_and_for_being_badly_known():
     # The mean count is 50, so the scarcities are 0 + 15, 75 + 15 and 75 + 15.
-    found = demand(torch.tensor([100, 25, 25]), torch.tensor([0.08, 0.08, 0.48]))
+    chances = torch.tensor([[0.92, 0.08, 0], [0.08, 0.92, 0], [0.48, 0, 0.52]])
+    found = by_scarcity(torch.tensor([100, 25, 25]), nn.Identity(), Record(chances.log(), torch.arange(3)))
     assert found.tolist() == pytest.approx([1.5, 9, 45])
 
 

@@ -9,16 +9,14 @@ from torch.nn import functional
 from healsplit_flwr.auditing.duplicates import duplicate_scores
 from healsplit_flwr.auditing.findings import find_issues
 from healsplit_flwr.auditing.outliers import outlier_scores
-from healsplit_flwr.defense.labels import batching
-from healsplit_flwr.defense.labels.auditor import Auditor, SiteSamples
-from healsplit_flwr.defense.labels.audits import Audits
-from healsplit_flwr.defense.labels.batching import AuditContext
+from healsplit_flwr.defense.labels import opinions
+from healsplit_flwr.defense.labels.estimate import estimate
 from healsplit_flwr.defense.labels.heads import Heads
-from healsplit_flwr.defense.labels.relabel import LabelErrors
+from healsplit_flwr.defense.labels.memory import LabelMemory
 from healsplit_flwr.defense.labels.soft_labels import SoftLabels
-from healsplit_flwr.defense.labels.vote_history import VoteHistory
+from healsplit_flwr.support.issues import ISSUES
 from healsplit_flwr.support.seeds import generator
-from healsplit_flwr.types import ISSUES, Deposit, Record
+from healsplit_flwr.types import Record
 
 CLASSES = 5
 
@@ -29,21 +27,17 @@ def blobs(seed, size=2400, clarity=3.0):
     return torch.randn(size, 24, generator=rng) + clarity * torch.eye(CLASSES, 24)[truth] + 1, truth
 
 
-def auditor(features, labels, sites=6, classes=CLASSES):
-    parts = zip(features.chunk(sites), labels.chunk(sites), strict=True)
-    return Auditor(
-        {str(n): SiteSamples(x, y, torch.zeros(len(y)), y) for n, (x, y) in enumerate(parts)}, classes, seed=0
-    )
+def estimated(features, labels, classes=CLASSES, sites=6):
+    owners = torch.arange(len(labels)) * sites // len(labels)
+    return estimate(features, labels, owners, torch.ones(len(labels), 3, dtype=torch.bool), classes, seed=0)
 
 
 def findings(features, labels, sites, words):
-    deposits, sketches = {}, {}
+    records, sketches = {}, {}
     for site, rows in enumerate(torch.arange(len(labels)).chunk(sites) if isinstance(sites, int) else sites):
-        deposits[str(site)] = Deposit(Record(features[rows], labels[rows]), rows, b"")
+        records[str(site)] = Record(features[rows], labels[rows])
         sketches[str(site)] = functional.pad(words[rows], (0, 1))
-    return find_issues(
-        Audits(), deposits, sketches, AuditContext(nn.Identity(), CLASSES, LabelErrors(), 0), frozen=True
-    )
+    return find_issues(records, sketches, LabelMemory(), nn.Identity(), CLASSES, deep=False, seed=0).findings
 
 
 def random_words(size, seed=0):
@@ -52,21 +46,21 @@ def random_words(size, seed=0):
 
 def test_the_heads_match_discriminant_analysis_without_their_own_fold():
     features, labels = blobs(0, 90)
-    features, folds = functional.normalize(features), torch.arange(90) % 3
-    found = Heads(features, folds, torch.ones(90, dtype=torch.bool)).scores(
-        functional.one_hot(labels).float()
-    )
-    x, y = features[folds != 1].double().numpy(), labels[folds != 1].numpy()
+    features, fold = functional.normalize(features), torch.zeros(90, dtype=torch.bool)
+    fold[torch.randperm(90, generator=generator(0, "folds"))[:9]] = True
+    heads = Heads(features, torch.ones(90, dtype=torch.bool), seed=0)
+    found = heads.scores(functional.one_hot(labels).float())
+    x, y = features[~fold].double().numpy(), labels[~fold].numpy()
     means = np.stack([x[y == label].mean(0) for label in range(CLASSES)])
     weights = np.linalg.solve(x.T @ x - 0.8 * means[y].T @ means[y] + 1.5 * np.eye(24), means.T)
-    expected = features[folds == 1].numpy() @ weights - (means * weights.T).sum(1) / 2
-    np.testing.assert_allclose(found[folds == 1], expected, atol=2e-4)
+    expected = features[fold].numpy() @ weights - (means * weights.T).sum(1) / 2
+    np.testing.assert_allclose(found[fold], expected, atol=2e-4)
 
 
 @pytest.mark.parametrize(("sites", "room"), [(1, 9999), (6, 9999), (6, 1300)])
 @pytest.mark.parametrize("shift", [True, False])
 def test_scores_are_near_the_exact_posterior_and_calibrated(sites, room, shift, monkeypatch):
-    monkeypatch.setattr(batching, "MOST_VALUES", 64 * room)
+    monkeypatch.setattr(opinions, "MOST_VALUES", 64 * room)
     features, truth = blobs(1)
     rng, eye = generator(2), torch.eye(CLASSES)
     table = 0.7 * eye + 0.3 * (eye.roll(1, 1) if shift else (1 - eye) / (CLASSES - 1))
@@ -85,14 +79,33 @@ def test_scores_are_near_the_exact_posterior_and_calibrated(sites, room, shift, 
 @pytest.mark.parametrize("clarity", [0.0, 0.5, 0.6, 0.75, 1.0, 1.5, 3.0])
 def test_clean_labels_get_no_advice_even_on_hard_data(clarity):
     features, labels = blobs(3, clarity=clarity)
-    for own, posterior in zip(labels.chunk(6), auditor(features, labels).by_peers().values(), strict=True):
-        assert SoftLabels.of(torch.arange(len(own)), own, posterior) is None
+    assert not any(map(estimated(features, labels).model.needs_repair, range(6)))
 
 
 def test_a_class_that_one_site_holds_is_left_alone():
     features, labels = blobs(4)
+    features[:100, -1] += 5
     labels[:100] = CLASSES
-    assert (auditor(features, labels, classes=CLASSES + 1).by_peers()["0"][:100, CLASSES] == 1).all()
+    found = estimated(features, labels, CLASSES + 1)
+    assert found.posterior[:100, CLASSES].min() > 0.5 and not found.synonyms
+
+
+def test_one_class_under_two_names_is_reported_and_nobody_is_told_to_change():
+    features, labels = blobs(4)
+    labels[:400][labels[:400] == 3] = CLASSES
+    found = estimated(features, labels, CLASSES + 1)
+    assert found.synonyms == [(3, CLASSES)]
+    assert (found.posterior.argmax(1) != labels).float().mean() < 0.005
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("size", [3, 8, 16])
+def test_a_small_class_is_not_healed_away_among_wrong_labels(size, seed):
+    features, truth = blobs(seed, 600, clarity=4)
+    kept = (truth > 0) | ((truth == 0).cumsum(0) <= size)
+    features, truth = features[kept], truth[kept]
+    labels = torch.where(torch.arange(len(truth)) % 20 == 0, truth % 4 + 1, truth)
+    assert estimated(features, labels).posterior[labels == 0, 0].mean() > 0.7
 
 
 @given(st.integers(0, 999), st.integers(1, 60), st.integers(1, 4), st.sampled_from([0.0, 1.0, 1e9]))
@@ -107,8 +120,18 @@ def test_any_samples_give_valid_findings(seed, size, sites, scale):
 def test_strangers_are_outliers_though_they_resemble_each_other():
     features, labels = blobs(5)
     features[:120] = 0.3 * torch.randn(120, 24, generator=generator(6)) - torch.linspace(-3, 3, 24)
-    scores = outlier_scores(features, labels, torch.ones(len(labels), dtype=torch.bool), seed=0)
+    scores = outlier_scores(
+        features, functional.one_hot(labels), torch.ones(len(labels), dtype=torch.bool), seed=0
+    )
     assert (scores[:120] > 0.5).all() and (scores[120:] > 0.5).float().mean() < 0.02
+
+
+def test_a_rare_class_that_lies_far_out_among_the_others_is_no_outlier():
+    features, _ = blobs(5, clarity=0)
+    labels = (torch.arange(len(features)) < 60).long()
+    features[:, -12:] *= 0.1 + 0.5 * labels[:, None]
+    scores = outlier_scores(features, functional.one_hot(labels), torch.ones(2400, dtype=torch.bool), seed=0)
+    assert (scores[:60] > 0.5).float().mean() < 0.25
 
 
 @pytest.mark.parametrize("size", [100, 9000])
@@ -123,18 +146,9 @@ def test_both_copies_are_found_among_few_and_among_many(size):
 
 def test_advice_follows_a_sample_under_its_label_alone():
     keys, labels = torch.tensor([9, 4]), torch.tensor([0, 0])
-    advice = SoftLabels.of(keys, labels, torch.tensor([[0.2, 0.1, 0.7], [1.0, 0, 0]]))
+    advice = SoftLabels.of(keys, labels, torch.tensor([[0.2, 2, 0.7, 0], [1.0, 1, 0, 0]]))
     found = advice.targets(torch.tensor([4, 9, 9, 77]), torch.tensor([0, 0, 1, 0]), 3)
     torch.testing.assert_close(found, torch.tensor([[1, 0, 0], [0.2, 0, 0.7], [0, 1, 0], [1, 0, 0]]))
-
-
-def test_evidence_adds_up_over_the_rounds():
-    first = VoteHistory.of(torch.tensor([5, 3]), torch.tensor([[4.0, 0], [1, 1]]), torch.tensor([8]))
-    second = VoteHistory.of(
-        torch.tensor([5, 8]), torch.tensor([[1.0, 3], [2, 0]]), torch.tensor([], dtype=torch.int64)
-    )
-    votes, corrupt = (first + second).read(torch.tensor([5, 8, 4, 99]))
-    assert votes.tolist() == [[0.625, 0.375], [1, 0], [0, 0], [0, 0]] and corrupt.tolist() == [0, 0.5, 0, 0]
 
 
 @pytest.mark.parametrize("admitted", [True, False])

@@ -1,0 +1,247 @@
+"""The one model of label errors. Training and the findings both read it.
+
+A sample's *votes* are scores for each class, from a source that never saw the sample's label. The model
+explains the declared labels in two steps. The votes, scaled by a temperature, give the chances of the true
+class. The site then gives the right label, except at its *error rate*, when it follows its *pattern*.
+
+A site has one rate for all classes. That is what tells errors from classes that overlap: errors also hit the
+samples whose votes are sure, and overlap does not. Tensors are (samples, classes) unless stated.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from healsplit_flwr.defense.labels.patterns import pattern_chances
+from healsplit_flwr.defense.labels.votes import (
+    are_clustered,
+    blur_of,
+    cluster_logits,
+    standardized,
+    surer_half,
+)
+from healsplit_flwr.types import ErrorRate
+
+_NOTABLE = 0.05
+"""Votes err too, so that clean data shows a rate of a few percent. Training reacts only above this one."""
+_EVIDENCE = 3.0
+"""The gain in log-likelihood at which a bolder explanation is believed: twenty to one."""
+_PRICE = 0.08
+"""Patterns are learned from the labels that they explain, so a scattered error gains a little by luck."""
+_RATES = torch.linspace(0, math.pi / 2, 66)[1:-1].sin().square()
+"""A site's possible rates, spaced by Jeffreys's prior."""
+_OWN_RATE = 0.2
+"""The prior chance that a site's rate is not the federation's."""
+_UNUSUAL = 0.1
+"""So many samples of a class are expected to look like another one. In a small class that counts."""
+_SHARP = 0.1
+_HEAVY = 0.17
+"""From this share of scattered errors on, the labels no longer say how sure the votes are."""
+_ITERATIONS = 4
+_MOST_FITTED = 2**21
+
+
+@dataclass
+class _Parameters:
+    log_scale: Tensor
+    bias: Tensor
+    shared_rate: Tensor
+    """As a logit."""
+
+    def penalty(self, errors: bool) -> Tensor:
+        """A prior that matters for a few hundred samples: fairly sharp votes, and few errors."""
+        sharp, biases = (self.log_scale - 1.4) ** 2, self.bias.square().sum()
+        return biases + (3 * sharp + (self.shared_rate + 3) ** 2 / 4 if errors else sharp / 2)
+
+
+@dataclass
+class ErrorModel:
+    """Build it with `fit_errors`."""
+
+    votes: Tensor
+    offsets: Tensor
+    """Added to the scaled votes: how common each label is, or very low for an unknown class."""
+    labels: Tensor
+    sites: Tensor
+    """(samples,): each one's site, numbered from 0."""
+    site_count: int
+    parameters: _Parameters
+    posterior: Tensor
+    """The chances of each sample's true class, given its votes and its label."""
+    log_likelihood: float = 0.0
+    """Of the declared labels, over all of the sites' possible rates."""
+    blur: float = 1.0
+    """The doubt that is left in the surest quarter of a usual class's votes."""
+    rates: list[ErrorRate] = field(default_factory=list)
+
+    def needs_repair(self, site: int) -> bool:
+        """The blurrier the votes, the more errors of their own they could pass for the site's."""
+        return self.rates[site].low > min(0.5, _NOTABLE + self.blur)
+
+    @property
+    def judgeable(self) -> bool:
+        """Without sure votes, or errors that stand clear of them, a wrong label looks like a hard sample."""
+        return (
+            self.blur <= _SHARP or 2 * sum(map(self.needs_repair, range(self.site_count))) > self.site_count
+        )
+
+    @property
+    def shows_errors(self) -> bool:
+        return max(rate.low for rate in self.rates) > _NOTABLE
+
+    @property
+    def errors(self) -> float:
+        """The expected number of wrong labels."""
+        return float(self.posterior[~self._declared].sum())
+
+    @property
+    def scattered(self) -> float:
+        """The expected number of errors, as far as their pattern does not foretell them."""
+        return float((self.posterior * ~self._declared * (1 - self._pattern)).sum())
+
+    @property
+    def merit(self) -> float:
+        return self.log_likelihood - _PRICE * self.scattered
+
+    def counts(self, site: int) -> Tensor:
+        """(true class, declared label): the expected numbers of the site's samples."""
+        own, classes = self.sites == site, self.votes.shape[1]
+        return torch.zeros(classes, classes).index_add_(0, self.labels[own], self.posterior[own]).T
+
+    def fit(self) -> "ErrorModel":
+        """Alternate between the pattern, the few parameters, and the sites' rates and posteriors."""
+        for _ in range(_ITERATIONS):
+            self._learn_pattern()
+            self._optimize()
+            chances = self._update(self._scaled(slice(None)))
+        self.blur = blur_of(chances, len(self.labels.unique()))
+        return self
+
+    def fit_without_errors(self) -> "ErrorModel":
+        """The explanation to beat: the votes are only as sure as the labels bear out."""
+        self._learn_pattern()
+        self._optimize(errors=False)
+        self.blur = blur_of(self._update(self._scaled(slice(None))), len(self.labels.unique()))
+        return self
+
+    def recalibrate(self) -> "ErrorModel":
+        """Under heavy noise, take the votes' sureness from how well they cluster, and not from the labels.
+
+        People err most on hard samples. A temperature that is fitted to their labels takes those errors for
+        doubt, and finds too few. Errors with a clear pattern do not blur it, and do not count here.
+        """
+        share = self.scattered / len(self.labels)
+        if self.judgeable and (weight := min(1, (share - _NOTABLE) / (_HEAVY - _NOTABLE))) > 0:
+            logits = self._scaled(slice(None)).lerp(cluster_logits(self.votes, self.posterior), weight)
+            self._update(logits)
+        return self
+
+    def _learn_pattern(self) -> None:
+        """Systematic errors show on the surest samples, where overlap cannot blur them. People's do not."""
+        self._pattern = pattern_chances(self.posterior * self._anchors, self.labels, self.sites)
+        if self.scattered > self.errors * 2 / 3:
+            self._pattern = pattern_chances(self.posterior, self.labels, self.sites)
+
+    def _optimize(self, *, errors: bool = True) -> None:
+        """Fit the temperature, the biases and the shared rate. A site with a rate of its own keeps it."""
+        rows, parameters = slice(None, None, self.votes.numel() // _MOST_FITTED + 1), self.parameters
+        chances = self._chances(self._scaled(rows), rows)
+        if errors:
+            parameters.shared_rate = self._site_rates(chances, rows)[1].median().logit()
+        apart, own, *_ = self._site_rates(chances, rows)
+        apart, own, tensors = apart[self.sites[rows]], own[self.sites[rows]], list(vars(parameters).values())
+        optimizer = torch.optim.LBFGS(tensors, max_iter=12, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            right, wrong = self._likelihoods(self._chances(self._scaled(rows), rows), rows)
+            rates = torch.lerp(parameters.shared_rate.sigmoid().expand_as(own), own, apart)
+            value = (parameters.penalty(errors) - _log(right.lerp(wrong, rates * errors)).sum()) / len(rates)
+            value.backward()
+            return value
+
+        for tensor in tensors:
+            tensor.requires_grad_()
+        optimizer.step(loss)
+        self.parameters = _Parameters(*(tensor.detach() for tensor in tensors))
+
+    def _update(self, logits: Tensor) -> Tensor:
+        """Set the rates and the posterior, and return the chances by the votes alone."""
+        chances = self._chances(logits, slice(None))
+        apart, own, beliefs, self.log_likelihood = self._site_rates(chances, slice(None))
+        rates = torch.lerp(self.parameters.shared_rate.sigmoid().expand_as(own), own, apart)
+        right, errors = self._likelihoods(chances, slice(None))[0], rates[self.sites, None]
+        joint = torch.where(self._declared, right[:, None] * (1 - errors), chances * self._pattern * errors)
+        self.posterior = functional.normalize(joint + 1e-30 * self._declared, p=1, eps=0)
+        low, high = (_RATES[(beliefs.cumsum(1) < level).sum(1)] for level in (0.025, 0.975))
+        self.rates = [ErrorRate(*row) for row in torch.stack([own, low, high], 1).tolist()]
+        return chances
+
+    def _site_rates(self, chances: Tensor, rows: slice) -> tuple[Tensor, Tensor, Tensor, float]:
+        """Each site's chance of a rate of its own, that rate and the belief in each; and the likelihood."""
+        right, wrong = self._likelihoods(chances, rows)
+        rates = torch.cat([_RATES, self.parameters.shared_rate.sigmoid()[None]])
+        logs = torch.zeros(self.site_count, len(rates))
+        logs.index_add_(0, self.sites[rows], _log(torch.lerp(right[:, None], wrong[:, None], rates)))
+        own = logs[:, :-1].logsumexp(1) + math.log(_OWN_RATE / len(_RATES))
+        shared, beliefs = logs[:, -1] + math.log(1 - _OWN_RATE), logs[:, :-1].softmax(1)
+        return (own - shared).sigmoid(), beliefs @ _RATES, beliefs, float(own.logaddexp(shared).sum())
+
+    def _likelihoods(self, chances: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+        """(samples,) twice: the chance of the declared label if the site did not err, and if it did."""
+        wrong, labels = (chances * self._pattern[rows]).sum(1), self.labels[rows]
+        return chances.gather(1, labels[:, None])[:, 0] + wrong * _UNUSUAL / self._sizes[labels], wrong
+
+    def _scaled(self, rows: slice) -> Tensor:
+        return self.parameters.log_scale.exp() * self.votes[rows] + self.parameters.bias
+
+    def _chances(self, logits: Tensor, rows: slice) -> Tensor:
+        return (logits + self.offsets[rows]).softmax(1)
+
+    @cached_property
+    def _anchors(self) -> Tensor:
+        return surer_half(self.votes + self.offsets.clamp(max=0))[:, None]
+
+    @cached_property
+    def _declared(self) -> Tensor:
+        return self.labels[:, None] == torch.arange(self.votes.shape[1])
+
+    @cached_property
+    def _sizes(self) -> Tensor:
+        return self.labels.bincount(minlength=self.votes.shape[1]) + 1
+
+
+def fit_errors(
+    votes: Tensor, labels: Tensor, sites: Tensor, site_count: int, *, presume_clean: bool = True
+) -> ErrorModel:
+    """`votes` are on a log scale, and minus infinity for a class that their source does not know.
+
+    Votes that were learned from a systematic error expect it, so that "no errors" explains the labels fairly
+    well. So there are three fits, from no errors to many, and a bolder one wins only on evidence.
+    """
+    known, classes, votes = votes.isfinite(), votes.shape[1], standardized(votes)
+    offsets = torch.where(known, (labels.bincount(minlength=classes) + 1).log(), -1e4)
+
+    def start(guess: Tensor, log_scale: float, rate: float) -> ErrorModel:
+        parameters = _Parameters(torch.tensor(log_scale), torch.zeros(classes), torch.tensor(rate))
+        posterior = functional.one_hot(guess, classes).float()
+        return ErrorModel(votes, offsets, labels, sites, site_count, parameters, posterior)
+
+    many = start(votes.masked_fill(~known, -torch.inf).argmax(1), 1.5, -0.5).fit()
+    if not presume_clean:
+        return many
+    best = start(labels, 0.0, -6.0).fit_without_errors()
+    # Where no sample lies between the classes, the labels alone cannot tell errors from doubt.
+    needed = -_EVIDENCE if are_clustered(votes) else _EVIDENCE
+    for bolder in (start(labels, 1.0, -3.0).fit(), many):
+        if bolder.merit > best.merit + needed:
+            best = bolder
+    return best
+
+
+def _log(chances: Tensor) -> Tensor:
+    return (chances + 1e-20).log()

@@ -1,0 +1,103 @@
+"""The error model on votes from heads, where all samples are at hand. Tensors are (samples, classes)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from healsplit_flwr.defense.graph.neighbors import among
+from healsplit_flwr.defense.labels.error_model import ErrorModel, fit_errors
+from healsplit_flwr.defense.labels.heads import Heads, centered
+from healsplit_flwr.defense.labels.synonyms import find_synonyms
+from healsplit_flwr.support.seeds import generator
+
+_FEWEST_EXAMPLES = 5
+_LATER_PASSES = 3
+_HEAVY = 0.15
+"""From this error rate on, a large class's errors can outnumber a small class under that one's own label."""
+_NEIGHBORS, _NEIGHBOR_PASSES, _MOST_LINKED = 10, 3, 16_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    posterior: Tensor
+    """A sample that could not be judged keeps its label."""
+    model: ErrorModel | None
+    synonyms: list[tuple[int, int]]
+
+
+def estimate(
+    features: Tensor, labels: Tensor, sites: Tensor, roles: Tensor, classes: int, *, seed: int
+) -> Estimate:
+    """`roles` is (samples, 3): whether a sample is judged, may teach the heads, and may teach them first."""
+    judged, teaching, first = roles.T
+    features, meant = centered(features, first), torch.arange(classes)
+    synonyms = find_synonyms(features[judged], labels[judged], sites[judged], classes)
+    for kept, other in synonyms:
+        meant[other] = kept
+    known = meant[labels[first]].bincount(minlength=classes) >= _FEWEST_EXAMPLES
+    rows, model = (judged & known[meant[labels]]).nonzero()[:, 0], None
+    posterior = functional.one_hot(labels, classes).float()
+    if known.sum() > 1:
+        passes = _Passes(features[rows], meant[labels[rows]], sites[rows], int(sites.max()) + 1, known, seed)
+        model = passes.run(first[rows], teaching[rows]).recalibrate()
+        clear = torch.tensor(
+            [model.judgeable or model.needs_repair(site) for site in range(model.site_count)]
+        )
+        posterior[rows] = model.posterior.where(
+            clear[model.sites, None], functional.one_hot(model.labels, classes)
+        )
+        for kept, other in synonyms:  # Each site gets its answers under its own name for the class.
+            theirs = rows[torch.isin(sites[rows], sites[labels == other])]
+            posterior[theirs, other], posterior[theirs, kept] = posterior[theirs, kept], 0
+    return Estimate(posterior, model, synonyms)
+
+
+@dataclass(frozen=True)
+class _Passes:
+    features: Tensor
+    labels: Tensor
+    sites: Tensor
+    site_count: int
+    known: Tensor
+    seed: int
+
+    def run(self, first: Tensor, teaching: Tensor) -> ErrorModel:
+        """One pass on the labels as they are. Only once errors show do the heads learn its guesses."""
+        declared = functional.one_hot(self.labels, len(self.known)).float()
+        heads, linked = Heads(self.features, first, seed=self.seed), first.sum() > _NEIGHBORS
+        starts = [model := self._fit(heads, declared, presume_clean=True)]
+        if linked and (not model.judgeable or model.errors > _HEAVY * len(declared)):
+            # Many errors blur the heads, and then pass for overlap.
+            second = self._fit(heads, self._by_neighbors(declared, first))
+            starts.append(self._fit(heads, second.posterior, presume_clean=not model.shows_errors))
+        if not (starts := [start for start in starts if start.shows_errors]):
+            return model
+        if not torch.equal(first, teaching):
+            heads = Heads(self.features, teaching, seed=self.seed)
+        return max((self._refined(heads, start) for start in starts), key=lambda found: found.log_likelihood)
+
+    def _refined(self, heads: Heads, model: ErrorModel) -> ErrorModel:
+        for _ in range(_LATER_PASSES):
+            if (later := self._fit(heads, model.posterior)).log_likelihood <= model.log_likelihood:
+                break
+            model = later
+        return model
+
+    def _fit(self, heads: Heads, targets: Tensor, *, presume_clean: bool = False) -> ErrorModel:
+        votes = heads.scores(targets).masked_fill(~self.known, -torch.inf)
+        return fit_errors(votes, self.labels, self.sites, self.site_count, presume_clean=presume_clean)
+
+    def _by_neighbors(self, declared: Tensor, teaching: Tensor) -> Tensor:
+        """Targets by the neighbors' labels. Unlike a class's mean, those do not depend on its size."""
+        rows = teaching.nonzero()[:, 0]
+        rows = rows[torch.randperm(len(rows), generator=generator(self.seed, "linked"))[:_MOST_LINKED]]
+        near, found = among(self.features[rows], _NEIGHBORS).indices, declared[rows]
+        for _ in range(_NEIGHBOR_PASSES):
+            votes = functional.embedding_bag(near, found) + 1e-3
+            counts = functional.one_hot(votes.argmax(1), len(self.known)).float().T @ declared[rows]
+            found = functional.normalize(
+                votes * functional.normalize(counts + 0.05, p=1).T[self.labels[rows]], p=1
+            )
+        return torch.zeros_like(declared).index_copy_(0, rows, found)

@@ -1,0 +1,91 @@
+"""An opinion on every label of every site, from smashed data that may be too much for memory."""
+
+import statistics
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from healsplit_flwr.defense.graph.features import MAX_WIDTH, narrowed, raw_view, trunk_features
+from healsplit_flwr.defense.labels.estimate import Estimate, estimate
+from healsplit_flwr.support.seeds import generator
+from healsplit_flwr.types import Record
+
+MOST_VALUES = 2**26
+"""Of the samples that are judged together, counting each one's features and classes."""
+_BLOCK = 2048
+_MOST_WEIGHT = 3
+"""However many samples a site sends, it teaches no more than so many usual sites."""
+
+Extra = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""One more value for each sample, from the features, the posterior and the mask of samples that teach."""
+
+
+@dataclass(frozen=True)
+class SiteSamples:
+    record: Record
+    sound: Tensor
+    """False for a corrupt sample."""
+    teaches: Tensor | bool = True
+    teaches_first: bool = True
+    """Whether the heads may learn its labels as they are declared."""
+
+    @classmethod
+    def sound_ones(cls, record: Record, teaches: bool = True, first: bool = True) -> "SiteSamples":
+        return cls(record, torch.ones(len(record), dtype=torch.bool), teaches, first)
+
+
+@dataclass(frozen=True)
+class Opinions:
+    by_site: dict[str, Tensor]
+    """(samples, 4): the chance that the label is right, the likeliest other class, its chance, the extra."""
+    estimate: Estimate
+    """Its sites are numbered in the same order."""
+
+
+def form_opinions(
+    sites: Mapping[str, SiteSamples],
+    server_half: nn.Module,
+    classes: int,
+    *,
+    deep: bool,
+    seed: int,
+    extra: Extra | None = None,
+) -> Opinions:
+    """If there are too many samples, the large sites' take turns beside all of the small sites'."""
+
+    def embed(smashed: Tensor) -> Tensor:
+        if smashed.ndim == 2 and not deep:  # No label has touched these vectors, so they count as they are.
+            return narrowed(smashed, seed)
+        views = [narrowed(trunk_features(server_half, smashed), seed)]
+        views += [raw_view(smashed, seed)] if smashed[0].numel() <= MAX_WIDTH else []
+        return torch.cat([functional.normalize(view) for view in views], 1)
+
+    parts, sizes = list(sites.values()), [len(site.record) for site in sites.values()]
+    room = MOST_VALUES // (embed(parts[0].record.smashed[:1]).shape[1] + 8 * classes)
+    turns = [1 if sum(sizes) <= room else -(-size // max(1, room // len(sizes))) for size in sizes]
+    roles, results = _roles(parts, seed), [torch.zeros(size, 4) for size in sizes]
+    for turn in reversed(range(max(turns))):
+        taken = [torch.arange(turn % count, size, count) for size, count in zip(sizes, turns, strict=True)]
+        chosen = list(zip(parts, taken, strict=True))
+        features = torch.cat([embed(p.record.smashed[b]) for p, rows in chosen for b in rows.split(_BLOCK)])
+        labels = torch.cat([part.record.labels[rows] for part, rows in chosen])
+        owners = torch.cat([torch.full_like(rows, number) for number, rows in enumerate(taken)])
+        masks = torch.cat([own[rows] for own, rows in zip(roles, taken, strict=True)])
+        found = estimate(features, labels, owners, masks, classes, seed=seed)
+        support, suggested = found.posterior.scatter(1, labels[:, None], -1).max(1)
+        more = extra(features, found.posterior, masks[:, 1]) if extra else torch.zeros(len(labels))
+        table = torch.stack([found.posterior.gather(1, labels[:, None])[:, 0], suggested, support, more], 1)
+        for result, rows, values in zip(results, taken, table.split(list(map(len, taken))), strict=True):
+            result[rows] = values
+    return Opinions(dict(zip(sites, results, strict=True)), found)
+
+
+def _roles(sites: list[SiteSamples], seed: int) -> list[Tensor]:
+    most, rng, roles = _MOST_WEIGHT * statistics.median(len(s.record) for s in sites), generator(seed), []
+    for site in sites:
+        teaching = site.sound & site.teaches & (torch.randperm(len(site.record), generator=rng) < most)
+        roles.append(torch.stack([site.sound, teaching, teaching & site.teaches_first], 1))
+    return roles

@@ -1,0 +1,29 @@
+"""Where a site's wrong labels fall. Tensors are (samples, classes)."""
+
+import torch
+from torch import Tensor
+
+_PRIOR_ERRORS = 5.0
+"""A class's pattern starts from this many errors that fall as the next wider pattern says."""
+
+
+def pattern_chances(posterior: Tensor, labels: Tensor, sites: Tensor) -> Tensor:
+    """For each other class: the chance that an error on that class gives the sample's label.
+
+    A site's pattern starts from the federation's, and that from how often each label is used. A sample is
+    left out of the counts by which it is judged, or one odd sample would confirm its own error.
+    """
+    classes = posterior.shape[1]
+    others, used = labels[:, None] != torch.arange(classes), labels.bincount(minlength=classes) + 1.0
+    errors = posterior * others
+    chances = _counted(errors, labels, used[labels, None] / (used.sum() - used))
+    if len(sizes := sites.unique(return_counts=True)[1]) > 1:
+        for rows in sites.argsort(stable=True).split(sizes.tolist()):
+            chances[rows] = _counted(errors[rows], labels[rows], chances[rows])
+    return chances * others
+
+
+def _counted(errors: Tensor, labels: Tensor, prior: Tensor) -> Tensor:
+    counts = errors.new_zeros(errors.shape[1], errors.shape[1]).index_add_(0, labels, errors)
+    same, total = ((part - errors).clamp_min(0) for part in (counts[labels], counts.sum(0)))
+    return (same + _PRIOR_ERRORS * prior) / (total + _PRIOR_ERRORS)

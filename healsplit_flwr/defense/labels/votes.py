@@ -1,0 +1,55 @@
+"""What a sample's votes show without its label. Tensors are (samples, classes) unless stated."""
+
+import statistics
+
+import torch
+from torch import Tensor
+
+_CLUSTERED = 2.2
+"""A class forms a cluster if its lead over the next class is so many of its standard deviations."""
+
+
+def standardized(votes: Tensor) -> Tensor:
+    """Centered in each row, and with a spread of 1. An unknown class, at minus infinity, gets 0."""
+    known = votes.isfinite()
+    votes = votes.nan_to_num(0, 0, 0)
+    votes = (votes - votes.sum(1, keepdim=True) / known.sum(1, keepdim=True)) * known
+    return (votes / votes[known].square().mean().sqrt().clamp_min(1e-12)).clamp(-20, 20)
+
+
+def surer_half(votes: Tensor) -> Tensor:
+    """(samples,): a mask of those whose best class leads by as much as it usually does."""
+    (leads, guesses), usual = _leads(votes), torch.zeros(votes.shape[1])
+    for label in guesses.unique():
+        usual[label] = leads[guesses == label].median()
+    return leads >= usual[guesses]
+
+
+def are_clustered(votes: Tensor) -> bool:
+    """Whether hardly any sample lies between the classes."""
+    leads, guesses = _leads(votes)
+    groups = [leads[guesses == label] for label in guesses.unique()]
+    return len(groups) > 1 and all(len(own) > 1 and own.mean() > _CLUSTERED * own.std() for own in groups)
+
+
+def blur_of(chances: Tensor, classes: int) -> float:
+    """The median class's doubt in its surest quarter. A class that is never guessed has 1."""
+    sureness, guesses = chances.max(1)
+    doubts = [1 - float(sureness[guesses == label].quantile(0.75)) for label in guesses.unique()]
+    return statistics.median_high(doubts + [1.0] * (classes - len(doubts)))
+
+
+def cluster_logits(votes: Tensor, posterior: Tensor) -> Tensor:
+    """Log-likelihoods under one Gaussian for each class's votes, all with the same covariance."""
+    (count, classes), sizes = votes.shape, posterior.sum(0)[:, None]
+    means = posterior.T @ votes / (sizes + 1e-6)
+    covariance = (votes.T @ votes - means.T @ (sizes * means)) / count
+    ridge = (covariance.trace().abs() / count + 1e-3) * torch.eye(classes)
+    weights = torch.linalg.solve(covariance + ridge, means.T)
+    return votes @ weights - (means * weights.T).sum(1) / 2
+
+
+def _leads(votes: Tensor) -> tuple[Tensor, Tensor]:
+    """(samples,) twice: how far the best class is ahead, and that class."""
+    values, guesses = votes.topk(2)
+    return values[:, 0] - values[:, 1], guesses[:, 0]
