@@ -5,8 +5,7 @@ export PATH="$PWD/.venv/bin:$PATH"
 # If the package is not installed, the subshell ends here: Flower must not start without these.
 HEALSPLIT_QUIET="$(python -m healsplit_flwr.support.environment)" || exit
 eval "$HEALSPLIT_QUIET"
-# What the home folder below would hide: pretrained models, and the token of a Ray cluster.
-export XDG_CACHE_HOME="${XDG_CACHE_HOME:-$HOME/.cache}"
+# The home folder below would hide the token of a Ray cluster.
 [ ! -f "$HOME/.ray/auth_token" ] || export RAY_AUTH_TOKEN_PATH="${RAY_AUTH_TOKEN_PATH:-$HOME/.ray/auth_token}"
 
 # Ray queries cloud metadata addresses unless it finds this file in the home folder.

@@ -11,7 +11,7 @@ from filelock import FileLock
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.cache import cache_root
 
-FORMAT = 3
+FORMAT = 4
 """Raise this when the files of an entry or the preprocessing change."""
 
 

@@ -10,7 +10,7 @@ import tomli_w
 
 from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE
 from healsplit_flwr.support.cache import cache_root
-from healsplit_flwr.support.environment import QUIET, RAY_BOOTSTRAP_FILE
+from healsplit_flwr.support.environment import QUIET, RAY_BOOTSTRAP_FILE, hub_places
 from healsplit_flwr.support.plugins import SEARCH_VARIABLE, search_folders
 
 CONNECTION = "healsplit"
@@ -38,7 +38,6 @@ def private_environment(home: Path) -> dict[str, str]:
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(home),
         "HEALSPLIT_CACHE": str(cache_root()),
-        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
         "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
         "PYTHONPATH": os.pathsep.join(search),
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
@@ -46,7 +45,7 @@ def private_environment(home: Path) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "NO_COLOR": "1",
     }
-    return TUNING | inherited | QUIET | private
+    return TUNING | inherited | QUIET | hub_places(os.environ) | private
 
 
 def write_connection(home: Path, connection: Mapping[str, str | bool]) -> None:

@@ -7,6 +7,7 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 QUIET_FLOWER = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -22,6 +23,8 @@ QUIET = QUIET_FLOWER | {
 """These keep Ray on loopback too."""
 RAY_BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 """Ray queries cloud metadata addresses, even with usage statistics off, unless this is in the home folder."""
+
+_HUB_PLACES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN_PATH")
 
 
 @contextmanager
@@ -44,9 +47,19 @@ def loopback_unproxied(variables: Mapping[str, str]) -> dict[str, str]:
     return dict.fromkeys(names, merged)
 
 
+def hub_places(variables: Mapping[str, str]) -> dict[str, str]:
+    """Where Hugging Face keeps its files, spelled out for a process with another home and working folder."""
+    given = {"XDG_CACHE_HOME": "~/.cache"} | {
+        name: variables[name] for name in _HUB_PLACES if variables.get(name)
+    }
+    return {
+        name: str(Path(os.path.expandvars(place)).expanduser().absolute()) for name, place in given.items()
+    }
+
+
 def as_export(variables: Mapping[str, str]) -> str:
     return shlex.join(["export", *(f"{name}={value}" for name, value in variables.items())])
 
 
 if __name__ == "__main__":
-    print(as_export(QUIET | loopback_unproxied(os.environ)))
+    print(as_export(QUIET | loopback_unproxied(os.environ) | hub_places(os.environ)))

@@ -8,7 +8,8 @@ from typing import Any
 from healsplit_flwr.errors import HealSplitError
 
 EXTRAS = {
-    "dicom": ("pydicom", "pylibjpeg[all]"),
+    "dicom": ("pydicom", "pylibjpeg[openjpeg]", "pyjpegls"),
+    "dicom-gpl": ("pylibjpeg[libjpeg]",),
     "excel": ("openpyxl",),
     "parquet": ("pyarrow",),
     "tensorboard": ("tensorboard",),

@@ -102,3 +102,13 @@ def test_flowers_engine_can_feed_more_workers_than_a_default_pool(monkeypatch):
     together = threading.Barrier(50, timeout=60)
     with vce_api.ThreadPoolExecutor() as pool:
         assert sorted(pool.map(lambda _: together.wait(), range(50))) == list(range(50))
+
+
+@pytest.mark.parametrize("place", ["~/models", "$HOME/models", "models"])
+def test_pretrained_models_are_found_from_the_private_home(tmp_path, monkeypatch, place):
+    for folder in ("own", "private"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "own"))
+    monkeypatch.setenv("HF_HOME", place)
+    monkeypatch.chdir(tmp_path / "own")
+    assert private_environment(tmp_path / "private")["HF_HOME"] == str(tmp_path / "own/models")

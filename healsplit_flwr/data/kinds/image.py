@@ -14,6 +14,8 @@ from healsplit_flwr.data.kinds.base import Kind
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import SKETCH_WORDS, Task
 
+MAX_PIXELS = 64_000_000
+"""The most that is read from one file."""
 _SIDE = 16
 _BITS = 64 * (SKETCH_WORDS - 1)
 _FAINTEST = 2 / 255

@@ -8,12 +8,12 @@ from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageErro
 from torch import Tensor
 
 from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.data.kinds.image import MAX_PIXELS
 from healsplit_flwr.data.readers import dicom
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.extras import MissingExtra
 from healsplit_flwr.types import Task
 
-MAX_PIXELS = 64_000_000
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 )
@@ -53,17 +53,17 @@ def is_image(path: Path) -> bool:
 def read_image(path: Path | str, task: Task) -> Tensor:
     """Decode a file into uint8 pixels (channels, size, size), or raise `UnreadableImage`."""
     try:
-        if dicom.is_dicom(path):
-            return torch.from_numpy(fit_image(dicom.render(path, MAX_PIXELS), task))
+        if dicom.is_dicom(Path(path)):
+            return torch.from_numpy(fit_image(dicom.render(Path(path)), task))
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that is turned.
         with Path(path).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             # Only the header has been read so far.
             if image.width * image.height > MAX_PIXELS or max(image.size) > _LONGEST_SIDE:
-                raise ValueError(_TOO_LARGE)
+                raise Image.DecompressionBombError
             return torch.from_numpy(fit_image(_as_seen(image), task))
     except (MemoryError, MissingExtra):
         raise  # Not the file's fault, so the cache must not remember it as unreadable.
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
+    except Exception as error:  # Decoders raise many types for a damaged file.
         raise UnreadableImage(path, _cause(error)) from error
 
 
@@ -105,12 +105,14 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     # Scanners and microscopes write 12 or 14 bits into a file of 16.
     white = 1 if image.mode == "F" else next((top for top in (4095, 16383) if values.max() <= top), 65535)
     if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(f"its values are not all between 0 and {white}; save it with 8 or 16 bits")
+        raise HealSplitError(f"its values are not all between 0 and {white}; save it with 8 or 16 bits")
     return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
 
 
 def _cause(error: Exception) -> str:
     match error:
+        case HealSplitError():
+            return str(error)
         case FileNotFoundError() | NotADirectoryError():
             return "the file does not exist"
         case UnidentifiedImageError():
@@ -121,4 +123,4 @@ def _cause(error: Exception) -> str:
             return f"its color profile or other metadata is past {PngImagePlugin.MAX_TEXT_MEMORY >> 20} MiB"
         case OSError(strerror=str(reason)):
             return reason.lower()
-    return str(error) or type(error).__name__
+    return "it is damaged or truncated; copy or export it again"
