@@ -23,6 +23,8 @@ class Backbone:
     digest: str
     """Names its weights."""
     cut_shape: tuple[int, ...]
+    recipe: str
+    """How it is fed and read, as JSON, or "" for the plain way."""
 
 
 @dataclass(frozen=True)

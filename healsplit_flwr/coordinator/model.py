@@ -13,8 +13,9 @@ from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.data.tasks import describe_task
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
-from healsplit_flwr.models.hub.files import Preprocessing, find_folder, is_pretrained
+from healsplit_flwr.models.hub.files import find_folder, is_pretrained
 from healsplit_flwr.models.hub.halves import with_backbone
+from healsplit_flwr.models.hub.processors import Preprocessing
 from healsplit_flwr.models.store import read_model, with_stored_backbone
 from healsplit_flwr.models.warm_start import model_file, warm_start
 from healsplit_flwr.runs.folder import MODEL
@@ -42,7 +43,7 @@ def fitted_to_model(settings: Settings) -> Settings:
     """A pretrained model has its own shape of image."""
     if not is_pretrained(settings.model) or find_source(settings.dataset).kind != "image":
         return settings
-    wanted = Preprocessing.of(find_folder(_source(settings).model))
+    wanted = _preprocessing(settings)
     size, channels = settings.image_size or wanted.size, settings.channels or len(wanted.mean)
     if channels != len(wanted.mean):
         raise HealSplitError(f"{settings.model} takes {len(wanted.mean)} channels. Set channels to 0.")
@@ -63,13 +64,12 @@ def prepare_model(settings: Settings, describe: Describe = describe_shards) -> I
         settings = settings.only(Settings, model="mlp")
     source = _source(settings)
     if is_pretrained(settings.model):
-        if task.kind == "image":
-            wanted = Preprocessing.of(find_folder(source.model))
-            task = replace(task, mean=wanted.mean, std=wanted.std)
-        task = with_backbone(task, source)
+        task = _with_pretrained(task, settings, source)
     elif origin and (earlier := read_model(origin)[0].task).channels == task.channels:
         task = replace(task, mean=earlier.mean, std=earlier.std)
     halves = build_halves(source, task, derive_seed(settings.seed, "initial weights"))
+    if halves.frozen and not _stored_model(settings):
+        halves.frozen.require_steady(task, settings.model)
     if origin:
         warm_start(halves, source, task, origin)
     if build_transform(settings, task) and mode_of(halves).held:
@@ -77,6 +77,28 @@ def prepare_model(settings: Settings, describe: Describe = describe_shards) -> I
             "A frozen half sends each sample once, so it cannot augment. Set unfreeze, or drop augment."
         )
     return InitialModel(settings, task, halves, source)
+
+
+def _with_pretrained(task: Task, settings: Settings, source: ModelSettings) -> Task:
+    stored, blue_first = _stored_model(settings), False
+    if task.kind == "image":
+        wanted = _preprocessing(settings)
+        task, blue_first = replace(task, mean=wanted.mean, std=wanted.std), wanted.blue_first
+    earlier = read_model(stored)[0].task.backbone if stored else None
+    return with_backbone(task, source, name=settings.model, blue_first=blue_first, earlier=earlier)
+
+
+def _preprocessing(settings: Settings) -> Preprocessing:
+    """A stored head goes on getting the input that it was trained on."""
+    if (stored := _stored_model(settings)) and (task := read_model(stored)[0].task).backbone and task.size:
+        return Preprocessing(task.size, task.mean, task.std, task.interpolation)
+    return Preprocessing.of(find_folder(_source(settings).model))
+
+
+def _stored_model(settings: Settings) -> Path | None:
+    """The run's own model, or else the one that it starts from."""
+    own = Path(settings.out) / MODEL
+    return own if settings.out and own.exists() else _origin(settings)
 
 
 def _with_layout(task: Task, settings: Settings, origin: Path | None, describe: Describe) -> Task:

@@ -78,6 +78,8 @@ class HealSplitStrategy(Strategy):
             self._task = with_backbone(self._task, self._settings)
         seed = derive_seed(self._settings.seed, "initial weights")
         self._halves = build_halves(self._settings, self._task, seed)
+        if self._halves.frozen:
+            self._halves.frozen.require_steady(self._task, self._settings.model)
         self._initial = nn.Sequential(OrderedDict(client=self._halves.client, server=self._halves.server))
         self._fewest = min_available_nodes
         self._running: SplitStrategy | None = None

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.data.kinds.text import WIDTH
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.base import Halves, evaluating
 from healsplit_flwr.models.hub.files import TOKENIZER
@@ -64,6 +65,7 @@ def export_model(path: Path, halves: Halves, task: Task) -> None:
         raise HealSplitError(f"Cannot export to {path}: torch expects a file name that ends in .pt2.")
     about = asdict(task) | {"layout": json.loads(task.layout or "null")}
     del about["backbone"]
+    about |= {"strip": True, "max_bytes": WIDTH} if task.kind == "text" else {}
     files, archive = {METADATA_FILE: json.dumps({"format": FORMAT, **about})}, io.BytesIO()
     classifier = _Classifier(halves, task)
     shapes: list[dict[int, Any]] = [{0: Dim("batch", min=1)}]

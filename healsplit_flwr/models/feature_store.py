@@ -1,5 +1,6 @@
 """What frozen halves have computed on this machine, by the content of each sample."""
 
+import hashlib
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,10 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.cache import cache_root
 
 _LOCKS = 16
+
+
+def key_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 
 class FeatureStore:

@@ -10,13 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from healsplit_flwr.models.feature_store import FeatureStore
+from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models.feature_store import FeatureStore, key_of
 from healsplit_flwr.support.compute import in_parallel, one_thread_each
 from healsplit_flwr.support.progress import tracked
-from healsplit_flwr.types import Samples
+from healsplit_flwr.support.seeds import seeded
+from healsplit_flwr.types import Samples, Task
 
 _BATCH = 32
 _CHUNK = 256
+_STEADY = key_of(b"steady")
 
 
 class Frozen(nn.Module):
@@ -51,6 +55,20 @@ class Frozen(nn.Module):
                 self._loaded.append(self._load().eval().requires_grad_(False))
         return self._loaded[0]
 
+    def require_steady(self, task: Task, model: str) -> None:
+        """A sample's first answer is kept for good, so it must be the answer in any batch and at any time."""
+        if self._store.known([_STEADY]):
+            return
+        with seeded("steady"), torch.no_grad():
+            samples, network = kind_of(task).probe(4), self.network.cpu()
+            first, second = (network(samples[[0, other, 3]])[0] for other in (1, 2))
+        if (first - second).norm() > 1e-3 * first.norm():
+            raise HealSplitError(
+                f"The frozen half of {model} answers differently twice for one sample: it draws random "
+                "numbers or mixes a batch's samples in eval mode. Choose a model that does neither."
+            )
+        self._store.write({_STEADY: np.ones(1)})
+
     def __deepcopy__(self, memo: Any) -> "Frozen":
         twin = Frozen(self._load, "")
         vars(twin).update({name: vars(self)[name] for name in ("digest", "_lock", "_loaded", "_store")})
@@ -69,7 +87,7 @@ class Frozen(nn.Module):
         """Compute what the cache lacks. Samples with a `fingerprint` that it knows are not even read."""
         if not (name := getattr(samples, "fingerprint", "")):
             return Encoded(self, *self._list(samples, device, progress))
-        if not (found := self._store.read([listing := _key(name.encode())])):
+        if not (found := self._store.read([listing := key_of(name.encode())])):
             with self._store.alone(listing):  # Another process may be at the same work.
                 found = self._store.read([listing]) or {
                     listing: self._list(samples, device, progress).numpy()
@@ -123,8 +141,4 @@ class Encoded:
 
 
 def content_key(values: Tensor) -> int:
-    return _key(repr(tuple(values.shape)).encode() + values.detach().contiguous().numpy().tobytes())
-
-
-def _key(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+    return key_of(repr(tuple(values.shape)).encode() + values.detach().contiguous().numpy().tobytes())

@@ -83,6 +83,7 @@ def model_header(stored: Stored, path: Path) -> Stored:
     """Format 1 had only images and no frozen half. Format 2 had one head, and could leave keys out."""
     format_of("model", stored["format"], path)
     task = {"interpolation": "bilinear", "kind": "image", "layout": "", "backbone": None} | stored["task"]
+    task["backbone"] = task["backbone"] and {"recipe": ""} | task["backbone"]
     return (
         {"frozen": ""}
         | stored

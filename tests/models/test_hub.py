@@ -10,8 +10,9 @@ from transformers import ViTModel
 from healsplit_flwr.config import ModelSettings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import build_halves
-from healsplit_flwr.models.hub.files import Preprocessing, find_folder
+from healsplit_flwr.models.hub.files import find_folder
 from healsplit_flwr.models.hub.halves import cut_shapes, frozen_half, with_backbone
+from healsplit_flwr.models.hub.processors import Preprocessing
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Task
 from tests.helpers.pretrained import MEAN, STD, tiny_timm, tiny_vit

@@ -6,16 +6,22 @@ import os
 import re
 import shlex
 import shutil
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
 from healsplit_flwr.errors import HealSplitError
 
 CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
-TOKENIZER = "tokenizer.json"
-_PATTERNS = [CONFIG, TOKENIZER, PREPROCESSOR, WEIGHTS, "model-*.safetensors", f"{WEIGHTS}.index.json"]
+TOKENIZER, PROCESSOR = "tokenizer.json", "processor_config.json"
+MODULES, SENTENCE_CONFIG = "modules.json", "sentence_bert_config.json"
+PROMPTS = "config_sentence_transformers.json"
+_PATTERNS = [
+    *(CONFIG, TOKENIZER, PREPROCESSOR, PROCESSOR, WEIGHTS, "model-*.safetensors", f"{WEIGHTS}.index.json"),
+    *(MODULES, SENTENCE_CONFIG, PROMPTS, f"[0-9]_*/{CONFIG}", f"[0-9]_*/{WEIGHTS}"),
+]
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _UNUSED = ("id2label", "label2id", "label_names", "label_descriptions")
 
@@ -41,18 +47,32 @@ def find_folder(model: str) -> Path:
     return folder
 
 
+def fetch_sentence_files(model: str, folder: Path) -> None:
+    """A cached model may lack the files that describe its pooling. They come from the cached revision."""
+    from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+
+    if folder != Path(model) and try_to_load_from_cache(model, MODULES) is None:
+        with suppress(Exception):  # Offline, the cache is all there is.
+            snapshot_download(model, revision=folder.name, allow_patterns=_PATTERNS)
+            hf_hub_download(model, MODULES, revision=folder.name)  # The cache remembers if there is none.
+
+
 def weights_digest(folder: Path) -> str:
     """The hash that names a model's weights."""
     digest = hashlib.sha256()
     for path in _files(folder):
-        if path.suffix == ".safetensors" or path.name == TOKENIZER:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+        if path.parent == folder and (path.suffix == ".safetensors" or path.name == TOKENIZER):
+            digest.update(bytes.fromhex(file_digest(path)))
     return digest.hexdigest()
 
 
+def file_digest(path: Path) -> str:
+    with _opened(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def read_config(folder: Path) -> dict[str, Any]:
-    return {key: value for key, value in _read_json(folder / CONFIG).items() if key not in _UNUSED}
+    return {key: value for key, value in read_json(folder / CONFIG).items() if key not in _UNUSED}
 
 
 def copy_folder(source: Path, target: Path) -> None:
@@ -62,70 +82,35 @@ def copy_folder(source: Path, target: Path) -> None:
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         for path in _files(source):
+            copy = draft / path.relative_to(source)
+            copy.parent.mkdir(exist_ok=True)
             if path.resolve().parent.name == "blobs":  # The hub's cache never rewrites these.
                 with suppress(OSError):
-                    (draft / path.name).hardlink_to(path.resolve())
-            if not (draft / path.name).exists():
-                shutil.copyfile(path, draft / path.name)
+                    copy.hardlink_to(path.resolve())
+            if not copy.exists():
+                shutil.copyfile(path, copy)
         draft.rename(target)
     except OSError as error:
         raise HealSplitError(f"Cannot write {target}: {error.strerror}.") from error
 
 
-@dataclass(frozen=True)
-class Preprocessing:
-    size: int
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    interpolation: str = "bilinear"
-
-    @classmethod
-    def of(cls, folder: Path) -> "Preprocessing":
-        config = read_config(folder)
-        try:
-            if "architecture" in config:
-                card = config.get("pretrained_cfg", config)
-                return cls(
-                    int(card["input_size"][-1]),
-                    _floats(card["mean"]),
-                    _floats(card["std"]),
-                    _interpolation(card.get("interpolation")),
-                )
-            card = _read_json(folder / PREPROCESSOR)
-            size = card["crop_size"] if card.get("do_center_crop") else card["size"]
-            mean, std = _floats(card["image_mean"]), _floats(card["image_std"])
-            if not card.get("do_normalize", True):
-                mean, std = (0.0,) * len(mean), (1.0,) * len(std)
-            return cls(
-                int(min(filter(None, size.values())) if isinstance(size, dict) else size),
-                mean,
-                std,
-                _interpolation(card.get("resample")),
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise HealSplitError(
-                f"{folder} does not say what images its model takes ({type(error).__name__}: {error})."
-            ) from error
+def read_json(path: Path, kind: type = dict) -> Any:
+    with _opened(path) as file, suppress(ValueError):
+        if isinstance(found := json.load(file), kind):
+            return found
+    raise HealSplitError(f"Cannot read {path}: it is damaged. Download the model again.")
 
 
-def _interpolation(name: object) -> str:
-    """timm names it, and transformers gives Pillow's number."""
-    return "bicubic" if name in ("bicubic", 3) else "bilinear"
-
-
-def _floats(values: list[float]) -> tuple[float, ...]:
-    return tuple(map(float, values))
-
-
-def _read_json(path: Path) -> dict[str, Any]:
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedReader]:
     try:
-        return dict(json.loads(path.read_bytes()))
-    except FileNotFoundError:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
         raise HealSplitError(
-            f"{path} is missing. Use an image model, and save its image processor beside it."
-        ) from None
-    except (OSError, TypeError, ValueError) as error:
-        raise HealSplitError(f"Cannot read {path}: {error}") from error
+            f"Cannot read {path}: {error.strerror}. Use a whole copy of the model, with its weights as "
+            "safetensors."
+        ) from error
 
 
 def _files(folder: Path) -> list[Path]:
@@ -134,7 +119,7 @@ def _files(folder: Path) -> list[Path]:
 
 def _is_whole(folder: Path) -> bool:
     if (index := folder / f"{WEIGHTS}.index.json").exists():
-        weights = set(_read_json(index).get("weight_map", {}).values())
+        weights = set(read_json(index).get("weight_map", {}).values())
     else:
         weights = {WEIGHTS}
     return all((folder / name).is_file() for name in (CONFIG, *weights))
@@ -147,7 +132,7 @@ def _cached(model: str) -> Path | None:
         if isinstance(config := try_to_load_from_cache(model, CONFIG), str):
             folder = Path(config).parent
             described = any(
-                (folder / name).exists() for name in (PREPROCESSOR, TOKENIZER)
+                (folder / name).exists() for name in (PREPROCESSOR, PROCESSOR, TOKENIZER)
             ) or "architecture" in read_config(folder)
             return folder if described and _is_whole(folder) else None
     return None

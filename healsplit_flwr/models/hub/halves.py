@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.models.base import FROZEN, PRETRAINED, TRUNK_END, Pair, run_half
+from healsplit_flwr.models.base import FROZEN, PRETRAINED, TRUNK_END, Pair
 from healsplit_flwr.models.frozen import Frozen
 from healsplit_flwr.models.hub.cuts import divide, find_cuts
-from healsplit_flwr.models.hub.files import find_folder, read_config, weights_digest
+from healsplit_flwr.models.hub.files import fetch_sentence_files, find_folder, read_config, weights_digest
 from healsplit_flwr.models.hub.libraries import Network, Pool, load_network
+from healsplit_flwr.models.hub.recipe import image_recipe, text_recipe
 from healsplit_flwr.support.seeds import seeded
 from healsplit_flwr.types import Backbone, Task
 
@@ -26,23 +27,42 @@ _DROPOUT = 0.2
 _LINEAR = "healsplit_linear_head"
 
 
-def with_backbone(task: Task, settings: ModelSettings) -> Task:
-    """Add what other hosts must know of the backbone that `settings` name."""
+def with_backbone(
+    task: Task,
+    settings: ModelSettings,
+    *,
+    name: str = "",
+    blue_first: bool = False,
+    earlier: Backbone | None = None,
+) -> Task:
+    """Add what other hosts must know of the backbone that `settings` name.
+
+    `name` is what the user called it, since `settings` may name a run's copy. If it is the `earlier` one,
+    on which a stored head was trained, it keeps that one's recipe.
+    """
     if task.kind == "text" and (settings.unfreeze or settings.cut not in ("", FEATURES)):
         raise HealSplitError("A text encoder stays whole and frozen, so it takes neither cut nor unfreeze.")
     if task.kind != "text" and not task.size:
         raise HealSplitError(f"A pretrained model takes images or texts, not {kind_of(task).description}.")
     folder = find_folder(settings.model)
-    backbone = Backbone(json.dumps(read_config(folder), sort_keys=True), weights_digest(folder), ())
+    config, digest = read_config(folder), weights_digest(folder)
+    if earlier and earlier.digest == digest:
+        recipe = earlier.recipe
+    elif task.kind == "text":
+        fetch_sentence_files(settings.model, folder)
+        recipe = text_recipe(name or settings.model, config, folder).stored()
+    else:
+        recipe = image_recipe(config, blue_first=blue_first).stored()
+    backbone = Backbone(json.dumps(config, sort_keys=True), digest, (), recipe)
     # Even if it is to train, so that the cache answers in place of the network from the second time on.
     half = frozen_half(settings, replace(task, backbone=backbone))
-    smashed = run_half(half, _example(task), f"The model {settings.model}", kind_of(task).noun)
+    smashed = _try_out(half, settings, task)
     return replace(task, backbone=replace(backbone, cut_shape=tuple(smashed.shape[1:])))
 
 
 def frozen_half(settings: ModelSettings, task: Task) -> Frozen:
     assert task.backbone
-    name = f"{task.backbone.digest} {task.backbone.config} {settings.cut or FEATURES}"
+    name = f"{task.backbone.digest} {task.backbone.config} {settings.cut or FEATURES}{task.backbone.recipe}"
     return Frozen(lambda: _load(settings, task, pretrained=True)[0], name)
 
 
@@ -89,7 +109,7 @@ def cut_shapes(settings: ModelSettings, task: Task) -> dict[str, tuple[int, ...]
     assert task.backbone
     if task.kind == "text":
         return {FEATURES: task.backbone.cut_shape}
-    network = load_network(settings.model, json.loads(task.backbone.config), None, task)
+    network = load_network(settings.model, task, None)
     shapes = {name: cut.shape for name, cut in find_cuts(network, _example(task)).items()}
     network.pooled = True
     with torch.no_grad():
@@ -99,15 +119,27 @@ def cut_shapes(settings: ModelSettings, task: Task) -> dict[str, tuple[int, ...]
 def _load(settings: ModelSettings, task: Task, *, pretrained: bool) -> tuple[Network, nn.Sequential]:
     assert task.backbone
     folder = _verified_folder(settings.model, task.backbone) if pretrained else None
-    network = load_network(settings.model, json.loads(task.backbone.config), folder, task)
+    network = load_network(settings.model, task, folder)
     if settings.cut in ("", FEATURES):
         network.pooled = True
         return network, nn.Sequential()
-    run_half(network, _example(task), f"The model {settings.model}", "images")
+    _try_out(network, settings, task)
     cuts = find_cuts(network, _example(task))
     if settings.cut not in cuts:
         raise unknown_name(f"cut of {settings.model}", settings.cut, [*cuts, FEATURES])
     return network, divide(network, cuts[settings.cut])
+
+
+def _try_out(network: nn.Module, settings: ModelSettings, task: Task) -> Tensor:
+    try:
+        return network(_example(task))
+    except (HealSplitError, MemoryError):
+        raise
+    except Exception as error:  # Each architecture has its own objections.
+        sized = ", or set image-size to 0 for the model's own size" if task.kind == "image" else ""
+        raise HealSplitError(
+            f"The model {settings.model} cannot encode {kind_of(task).description}. Choose another{sized}."
+        ) from error
 
 
 def _verified_folder(model: str, backbone: Backbone) -> Path:

@@ -1,20 +1,24 @@
 """timm's and transformers' networks behind one interface. Each is imported late, which takes seconds."""
 
 import inspect
+import json
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn import functional
 
 from healsplit_flwr.data.kinds.text import as_text
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.hub.files import TOKENIZER, WEIGHTS
+from healsplit_flwr.models.hub.recipe import Recipe
+from healsplit_flwr.models.hub.sentences import SentencePool, load_tokenizer
 from healsplit_flwr.types import Task
 
-_MOST_TOKENS = 256
+
+class _Unfit(Exception):
+    """Why a model cannot be used, in our own words."""
 
 
 class Pool(nn.Module):
@@ -40,27 +44,33 @@ class _Timm(Network):
 
 
 class _Transformers(Network):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, recipe: Recipe) -> None:
         super().__init__(model)
-        self.pool = Pool()
+        self.pool, self._recipe = Pool(), recipe
         resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-        self._options = {"interpolate_pos_encoding": True} if resizes else {}
+        self._options: dict[str, Any] = {"interpolate_pos_encoding": True} if resizes else {}
 
     def forward(self, images: Tensor) -> Tensor:
-        last = self.model(pixel_values=images, **self._options).last_hidden_state
-        return self.pool(last) if self.pooled else last
+        options = self._options
+        if self._recipe.unmasked:  # It orders the patches by their noise.
+            patches = (images.shape[-1] // self.model.config.patch_size) ** 2
+            order = torch.arange(patches, device=images.device).expand(images.shape[0], -1)
+            options = options | {"noise": order}
+        output = self.model(pixel_values=images.flip(1) if self._recipe.blue_first else images, **options)
+        if self.pooled and self._recipe.own_pooler and output.get("pooler_output") is not None:
+            return output.pooler_output.flatten(1)
+        return self.pool(output.last_hidden_state) if self.pooled else output.last_hidden_state
 
 
 class TextNetwork(Network):
-    """Maps texts to the mean of their tokens' vectors, at unit length."""
+    """Maps texts to one vector each."""
 
-    def __init__(self, model: Any, tokenizer: Path) -> None:
-        from tokenizers import Tokenizer
-
+    def __init__(self, model: Any, folder: Path, recipe: Recipe) -> None:
         super().__init__(model)
-        self.tokenizer = Tokenizer.from_file(str(tokenizer))
-        self.tokenizer.enable_truncation(min(_MOST_TOKENS, model.config.max_position_embeddings - 2))
-        self.tokenizer.enable_padding(pad_id=model.config.pad_token_id or 0)
+        self.tokenizer, self.pool = load_tokenizer(folder, recipe), SentencePool(folder, recipe)
+        room = getattr(model.config, "max_position_embeddings", 0) - 2  # T5 has no such limit.
+        self.tokenizer.enable_truncation(room if 0 < room < recipe.most_tokens else recipe.most_tokens)
+        self.tokenizer.enable_padding(pad_id=getattr(model.config, "pad_token_id", None) or 0)
 
     def forward(self, texts: Tensor) -> Tensor:
         return self.embed(*(part.to(texts.device) for part in self.tokenize(texts)))
@@ -72,23 +82,33 @@ class TextNetwork(Network):
         )
 
     def embed(self, ids: Tensor, mask: Tensor) -> Tensor:
-        last = self.model(input_ids=ids, attention_mask=mask).last_hidden_state
-        return functional.normalize((last * mask[..., None]).sum(1))
+        return self.pool(self.model(input_ids=ids, attention_mask=mask).last_hidden_state, mask)
 
 
-def load_network(name: str, config: dict[str, Any], folder: Path | None, task: Task) -> Network:
+def load_network(name: str, task: Task, folder: Path | None) -> Network:
     """Without a `folder`, the weights are random."""
+    assert task.backbone
+    config, recipe = json.loads(task.backbone.config), Recipe.parse(task.backbone.recipe)
     try:
         if task.kind == "text":
             if folder is None or not (folder / TOKENIZER).exists():
-                raise ValueError(f"it has no {TOKENIZER}, so it does not take texts")
-            return TextNetwork(_load_transformers(config, folder, "input_ids"), folder / TOKENIZER).eval()
+                raise _Unfit(f"it has no {TOKENIZER}, so it does not take texts")
+            model = _load_transformers(config, folder, "input_ids")
+            whole = recipe.encoder_only and hasattr(model, "decoder")
+            return TextNetwork(model.get_encoder() if whole else model, folder, recipe).eval()
         if "architecture" in config:
             return _load_timm(config, folder, task.size).eval()
-        return _Transformers(_load_transformers(config, folder, "pixel_values")).eval()
+        config |= {"mask_ratio": 0.0} if recipe.unmasked else {}
+        return _Transformers(_load_transformers(config, folder, "pixel_values"), recipe).eval()
+    except (HealSplitError, MemoryError):
+        raise
+    except _Unfit as error:
+        raise HealSplitError(f"Cannot load the model {name}: {error}. Choose another model.") from error
     except Exception as error:  # Each architecture has its own objections.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise HealSplitError(f"Cannot load the model {name}: {type(error).__name__}: {cause}.") from error
+        raise HealSplitError(
+            f"Cannot load the model {name}: its files are damaged, or the installed timm and transformers "
+            "cannot build it for this input. Download it again, or choose another model."
+        ) from error
 
 
 def _load_timm(config: dict[str, Any], folder: Path | None, size: int) -> Network:
@@ -98,7 +118,7 @@ def _load_timm(config: dict[str, Any], folder: Path | None, size: int) -> Networ
     options = dict(config.get("model_args") or {})
     # These would have timm fetch or unpickle other files.
     if ":" in name or any(key.startswith(("pretrained", "checkpoint")) for key in options):
-        raise ValueError("its config names other files")
+        raise _Unfit("its config names other files")
     if card.get("fixed_input_size"):
         options["img_size"] = size
     if folder:
@@ -109,27 +129,30 @@ def _load_timm(config: dict[str, Any], folder: Path | None, size: int) -> Networ
 
 
 def _load_transformers(config: dict[str, Any], folder: Path | None, inputs: str) -> Any:
-    from transformers import CONFIG_MAPPING, MODEL_MAPPING
+    from transformers import CONFIG_MAPPING, MODEL_FOR_TEXT_ENCODING_MAPPING, MODEL_MAPPING
     from transformers.utils import logging
 
+    logging.set_verbosity_error()  # It would remark on the parts that are left out.
+    logging.disable_progress_bar()
     if config.get("model_type") not in CONFIG_MAPPING:
-        raise ValueError("transformers does not know its model_type, and a model's own code is never run")
+        raise _Unfit("transformers does not know its model_type, and a model's own code is never run")
     # An implementation may be named as a kernel to fetch from the hub.
     plain = {
         key: value for key, value in config.items() if "implementation" not in key and "quant" not in key
     }
     settings = CONFIG_MAPPING[config["model_type"]].from_dict(plain)
-    kind: Any = MODEL_MAPPING[type(settings)]
-    if inputs not in inspect.signature(kind.forward).parameters:
-        raise ValueError(f"it does not take {'texts' if inputs == 'input_ids' else 'images'}")
+    if inputs == "pixel_values":
+        settings = getattr(settings, "vision_config", None) or settings
+    encodes = inputs == "input_ids" and type(settings) in MODEL_FOR_TEXT_ENCODING_MAPPING
+    kind: Any = (MODEL_FOR_TEXT_ENCODING_MAPPING if encodes else MODEL_MAPPING).get(type(settings), None)
+    if kind is None or inputs not in inspect.signature(kind.forward).parameters:
+        raise _Unfit(f"it does not take {'texts' if inputs == 'input_ids' else 'images'} alone")
     # The pooler of a classifier's checkpoint was never trained.
     options = (
         {"add_pooling_layer": False} if "add_pooling_layer" in inspect.signature(kind).parameters else {}
     )
     if folder is None:
         return kind(settings, **options)
-    logging.set_verbosity_error()  # It would list the classifier that is left out.
-    logging.disable_progress_bar()
     model, loaded = kind.from_pretrained(
         folder,
         config=settings,
@@ -139,5 +162,5 @@ def _load_transformers(config: dict[str, Any], folder: Path | None, inputs: str)
         **options,
     )
     if missing := sorted(key for key in loaded["missing_keys"] if not key.endswith("num_batches_tracked")):
-        raise ValueError(f"its weights lack {missing[0]}")
+        raise _Unfit(f"its weights lack {missing[0]}")
     return model
