@@ -1,5 +1,7 @@
 """Writing a site's table and page."""
 
+import hashlib
+import os
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -11,8 +13,6 @@ from healsplit_flwr.runs.findings import COLUMNS, COPY, FINDINGS, file_stem
 from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.support.atomic import write_atomically
 
-_HEADER = ",".join(COLUMNS).encode() + b"\n"
-
 
 def write_findings(sheets: Sequence[SiteFindings], run: Path) -> dict[str, str]:
     """Write them into a run's folder, and return each site's file."""
@@ -22,10 +22,32 @@ def write_findings(sheets: Sequence[SiteFindings], run: Path) -> dict[str, str]:
 
 
 def write_site_findings(sheet: SiteFindings, folder: Path) -> Path:
-    """Return the table's path. An earlier one that somebody has marked stays, and this gets a number."""
+    """Return the table's path."""
     stem = file_stem(sheet.site)
-    paths = (folder / (f"{stem}.{number}.csv" if number > 1 else f"{stem}.csv") for number in count(1))
-    path = next(path for path in paths if not path.exists() or path.read_bytes().startswith(_HEADER))
-    write_atomically(path, as_csv(sheet.table).encode())
-    write_atomically(folder / f"{stem}.html", render(sheet, path.name).encode())
+    table = _write_unless_edited(folder, stem, "csv", as_csv(sheet.table).encode())
+    _write_unless_edited(folder, stem, "html", render(sheet, table.name).encode())
+    return table
+
+
+def _write_unless_edited(folder: Path, stem: str, suffix: str, content: bytes) -> Path:
+    """Replace an earlier file only if its checksum shows that it is as it was written. Else take a number."""
+    names = (f"{stem}.{number}.{suffix}" if number > 1 else f"{stem}.{suffix}" for number in count(1))
+    path = next(filter(_is_replaceable, (folder / name for name in names)))
+    write_atomically(path, content)
+    write_atomically(_checksum_file(path), _checksum(content))
     return path
+
+
+def _is_replaceable(path: Path) -> bool:
+    try:
+        return _checksum(path.read_bytes()) == _checksum_file(path).read_bytes()
+    except OSError:
+        return not os.path.lexists(path)
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
+
+
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()

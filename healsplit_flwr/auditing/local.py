@@ -23,8 +23,9 @@ def audit_dataset(
     """Every sample is judged, whatever its split. Without an encoder, its own values are its features."""
     everything = dataset.subset(np.arange(len(dataset.labels)))
     encoded = half.encode(everything, find_device(settings.device), progress=progress) if half else everything
-    sites = np.where(dataset.sites == "", ALL, dataset.sites)
-    shares = {name: dataset.subset(np.flatnonzero(sites == name)) for name in np.unique(sites).tolist()}
+    rows = dataset.in_use
+    sites = np.where(dataset.sites == "", ALL, dataset.sites)[rows]
+    shares = {name: dataset.subset(rows[sites == name]) for name in np.unique(sites).tolist()}
     records = {name: Record(*encoded.batch(torch.from_numpy(own.indices))) for name, own in shares.items()}
     sketches, classes = {name: own.sketches() for name, own in shares.items()}, len(dataset.task.classes)
     audit = find_issues(

@@ -26,12 +26,14 @@ class SiteFindings:
         found, dataset = self.findings, self.samples.dataset
         rows, classes = found.rows.numpy(), np.array(dataset.task.classes, object)
         issues = np.array(ISSUES, object)[found.issues.numpy()]
+        indices, prints = self.samples.indices[rows].tolist(), dataset.fingerprints
         columns = (
-            [dataset.name(index) for index in self.samples.indices[rows].tolist()],
+            [dataset.name(index) for index in indices],
             classes[self.labels[rows]],
             issues,
             np.where(issues == "label", classes[found.suggested.numpy()], ""),
             found.scores.double().numpy(),
+            [str(prints.of(index)) if prints else "" for index in indices],
         )
         table = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)), index=rows)
         return table.sort_values("score", ascending=False, kind="stable").round({"score": 3})

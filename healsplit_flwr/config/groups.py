@@ -61,12 +61,16 @@ class DataSettings(Group):
     """Held out where the data has no test set."""
     validation_ratio: float = Field(default=0.1, ge=0, lt=1)
     """Held out of the rest, to choose settings on."""
+    split_by: Literal["identity", "position"] = "identity"
+    """Your samples are split by `identity`, or by `position` to compare with a run of release 0.2."""
     skip_unreadable: bool = False
     """Leave out unreadable samples instead of refusing to start."""
     nested_classes: bool = False
     """The top folders are classes, though they look like sites."""
     corrections: str = ""
     """A table of findings with a column `accept`, or a folder of them."""
+    correct_test: bool = False
+    """Correct the test samples too. The score then no longer compares with an uncorrected run's."""
     clients: int = Field(default=10, ge=1, le=10_000)
     """Simulated clients, up to 10,000."""
     partition: Literal["iid", "q", "dirichlet", "site"] = "iid"

@@ -17,6 +17,7 @@ from healsplit_flwr.coordinator.model import Describe, fitted_to_model, prepare_
 from healsplit_flwr.coordinator.queries import describe_shards
 from healsplit_flwr.data.dataset import Dataset, Subset
 from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.data.lots import lots_for
 from healsplit_flwr.data.partitions import partition, untrained_classes
 from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.data.root import load_root
@@ -165,6 +166,8 @@ def plan_deployment(
     if settings.evaluation == "central" or shared.root_samples:
         dataset = load_dataset(shared, progress).for_task(task)
         order = torch.randperm(len(dataset.train), generator=generator(settings.seed, "root"))
+        if dataset.keys is not None:
+            order = torch.from_numpy(lots_for(dataset, settings.seed, "root").random().argsort(kind="stable"))
         root = dataset.subset(dataset.train[order[: shared.root_samples].numpy()])
     halves, warnings = start.halves, _too_few(settings, len(sites))
     if settings.corrections:

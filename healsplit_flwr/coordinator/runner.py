@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -16,16 +17,19 @@ from healsplit_flwr.config import FederationSettings
 from healsplit_flwr.coordinator.measuring import Measured, measure, pool_counts
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.coordinator.publishing import Publisher
+from healsplit_flwr.coordinator.resuming import check_data
 from healsplit_flwr.coordinator.windows import window_for
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report.cautions import is_overrun
 from healsplit_flwr.runs import scores
 from healsplit_flwr.runs.checkpoints import Checkpoints
 from healsplit_flwr.runs.findings import audit_summary
-from healsplit_flwr.runs.folder import BEST, METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
+from healsplit_flwr.runs.folder import BEST, LEDGER, METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.strategy import Federation
 from healsplit_flwr.strategy.federation import MissedQuorum, Roster
 from healsplit_flwr.strategy.healsplit import HealSplit
+from healsplit_flwr.support.plugins import is_reference
+from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.channel import MainServerError
 from healsplit_flwr.transport.control import Control
 from healsplit_flwr.transport.messages import to_record, to_weights
@@ -64,6 +68,8 @@ class Runner:
         )
         self._checkpoints = Checkpoints(folder.path)
         self._state = self._recover()
+        self._run, self._changed_here, self._changed_sites = messages.Run(id=folder.id), False, set[str]()
+        self._follow_data()
 
     def run(self) -> Line:
         """Play the rounds that are left, and write the model and the summary."""
@@ -85,6 +91,8 @@ class Runner:
             summary.pop("best", None)
         if self._federation.windows:
             summary["windows"] = self._federation.windows
+        if self._changed_here or self._changed_sites:
+            summary["changed_data"] = {"here": self._changed_here, "sites": sorted(self._changed_sites)}
         if findings:
             summary["findings"] = findings
         self._folder.write_json("summary.json", summary)
@@ -162,6 +170,22 @@ class Runner:
             self._folder.rewind(name, state["round"], lines)
         return state
 
+    def _follow_data(self) -> None:
+        """Record this reading of the data, and stop scoring on what the model may have trained on."""
+        plan, dataset = self._plan, self._plan.dataset
+        ledger, warnings = check_data(plan, self._folder, self._state)
+        for warning in warnings:
+            log.warning("%s", warning)
+        if not ledger or not dataset:
+            return
+        ledger.write(self._folder.path / LEDGER)
+        unscored, self._changed_here = ledger.unscored(dataset), ledger.changed
+        self._plan = replace(plan, dataset=dataset.without(unscored))
+        if plan.population:
+            # The last digits of what a function computes may differ from one process to another.
+            digest = "" if is_reference(plan.settings.dataset) else dataset.digest
+            self._run = messages.Run(digest=digest, unscored=tuple(unscored.tolist()))
+
     def _restore(self) -> None:
         """Put both servers at the last committed round. The main server stores nothing of its own."""
         wait = max(self._clients.patience, 10)
@@ -228,4 +252,12 @@ class Runner:
 
     def _deliver(self, orders: Iterable[Message], weights: Weights) -> list[Message]:
         listed = list(orders)
-        return self._clients.deliver(self._grid, listed, weights) if listed else []
+        for message in listed:
+            messages.attach(message.content, self._run)
+        replies = self._clients.deliver(self._grid, listed, weights) if listed else []
+        sent = {message.metadata.message_id: message for message in listed}
+        for reply in replies:
+            if reply.has_content() and reply.content.pop(messages.CHANGED, None) is not None:
+                order = sent.get(reply.metadata.reply_to_message_id)
+                self._changed_sites |= {messages.read_order(order.content)[0].client} if order else set()
+        return replies

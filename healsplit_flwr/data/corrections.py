@@ -1,98 +1,134 @@
 """The findings that a user has accepted, applied to the loaded samples. No file of the data is changed."""
 
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from healsplit_flwr.data.accepted import Accepted, read_accepted
 from healsplit_flwr.data.dataset import Dataset
-from healsplit_flwr.data.readers.tables import NoHeader, Row, header_of, read_table, row_error
-from healsplit_flwr.data.source import first_few, visible
-from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.support.issues import ISSUES
-from healsplit_flwr.support.spreadsheet import from_cell
+from healsplit_flwr.data.fingerprints import Fingerprint, Fingerprints
+from healsplit_flwr.data.source import first_few
 
-_YES = ("x", "yes", "y", "true", "1", "1.0", "ok", "accept", "accepted", "✓", "✔")
-_NO = ("", "no", "n", "false", "0", "0.0", "-")
 _LEFT_OUT = -1
 
 
-def corrected(dataset: Dataset, path: Path) -> Dataset:
-    """`path` is a table of findings with a column `accept`, or a folder of such tables."""
-    indices = {_spelled(dataset.name(index)): index for index in range(len(dataset.labels))}
+class _Stale(Exception):
+    """Why a finding no longer matches the data."""
+
+
+def corrected(dataset: Dataset, path: Path, *, test_too: bool) -> Dataset:
+    """Apply all accepted findings, or refuse if any of them no longer matches its sample."""
+    accepted, finder = read_accepted(path), _Finder(dataset)
     decided: dict[int, int] = {}
-    for table, row in _accepted(path):
-        name = from_cell(row.cells["sample"])
-        if (index := indices.get(_spelled(name))) is None:
-            raise row_error(table, row.line, f"the data has no sample {name!r}. Remove the row or its mark")
-        if decided.setdefault(index, label := _new_label(table, row, dataset)) != label:
-            raise row_error(
-                table, row.line, f"{name!r} is accepted twice, in different ways. Remove one mark"
-            )
+    stale: list[tuple[Accepted, _Stale]] = []
+    for row in accepted:
+        label = _new_label(row, dataset.task.classes)
+        try:
+            if decided.setdefault(finder.find(row, label), label) != label:
+                raise row.error(f"{row.sample!r} is accepted twice, in different ways. Remove one mark")
+        except _Stale as cause:
+            stale.append((row, cause))
+    if stale:
+        raise _refusal(stale, len(accepted))
+    spared = set() if test_too else decided.keys() & set(dataset.test.tolist())
+    dropped = [index for index, label in decided.items() if label == _LEFT_OUT and index not in spared]
+    changed = {index: label for index, label in decided.items() if label != _LEFT_OUT and index not in spared}
     labels = dataset.labels.copy()
-    labels[list(decided)] = list(decided.values())
-    train, validation, test = (
-        p[labels[p] != _LEFT_OUT] for p in (dataset.train, dataset.validation, dataset.test)
-    )
-    dropped = int((labels == _LEFT_OUT).sum())
-    note = f"The corrections relabel {len(decided) - dropped:,} samples, and leave out {dropped:,}."
-    labels = np.where(labels == _LEFT_OUT, dataset.labels, labels)
-    return replace(
-        dataset, labels=labels, train=train, validation=validation, test=test, notes=(*dataset.notes, note)
-    )
-
-
-def _accepted(path: Path) -> list[tuple[Path, Row]]:
-    try:
-        tables = [p for p in visible(path) if p.suffix.lower() == ".csv"] if path.is_dir() else [path]
-        marked = {table: rows for table in tables if (rows := _read(table)) is not None}
-    except OSError as error:
-        raise HealSplitError(f"Cannot read the corrections in {path}: {error.strerror}.") from error
-    if not marked:
-        raise HealSplitError(
-            f"{path} has no column accept. Add one, mark the rows that you agree with by x, and save as CSV."
+    labels[list(changed)] = list(changed.values())
+    relabeled = np.count_nonzero(labels != dataset.labels)
+    notes = [f"The corrections relabel {relabeled:,} samples, and leave out {len(dropped):,}."]
+    if spared:
+        notes[0] += (
+            f" The {len(spared):,} among the test samples are not applied, so that the score compares with "
+            "that of a run without corrections. To apply them, set correct-test to true."
         )
-    accepted = []
-    for table, rows in marked.items():
-        for row in rows:
-            if (mark := row.cells["accept"].lower()) in _YES:
-                accepted.append((table, row))
-            elif mark not in _NO:
-                raise row_error(table, row.line, f"accept is {mark!r}. Write x or yes, or leave it empty")
-    return accepted
-
-
-def _read(table: Path) -> list[Row] | None:
-    """None for a table that nobody has marked."""
-    columns = ("sample", "issue", "suggested_label", "accept")
-    try:
-        return read_table(table, columns, may_be_blank=columns, may_be_empty=True)
-    except NoHeader:
-        read_table(table, columns[:-1], may_be_blank=columns, may_be_empty=True)
-    # Marks in a column of another name would silently count for nothing.
-    if others := [
-        name for name in header_of(table, columns[:-1]) if name not in (*columns, "label", "score")
-    ]:
-        raise HealSplitError(
-            f"{table} has no column accept. If {others[0] or 'the last'!r} holds your marks, name it so."
+    if dataset.identity and not dataset.identity.named and not all(row.fingerprint for row in accepted):
+        notes.append(
+            "Corrections without a fingerprint go by position, and only their labels can be checked. "
+            "If rows have moved since they were found, audit the data again."
         )
-    return None
+    return replace(dataset.without(dropped), labels=labels, notes=(*dataset.notes, *notes))
 
 
-def _new_label(table: Path, row: Row, dataset: Dataset) -> int:
+class _Finder:
+    """From an accepted finding to the row at which its sample stands now."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self._named = dataset, bool(dataset.identity and dataset.identity.named)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {_spelled(self._dataset.name(index)): index for index in range(len(self._dataset.labels))}
+
+    def find(self, row: Accepted, label: int) -> int:
+        if row.fingerprint and (prints := self._dataset.fingerprints):
+            return self._by_fingerprint(row, row.fingerprint, prints, label)
+        if row.fingerprint or (index := self._rows.get(_spelled(row.sample))) is None:
+            raise _Stale(f"the data has no sample {row.sample!r}")
+        classes, own = self._dataset.task.classes, self._dataset.labels[index]
+        # A named sample may have been mended by hand. At a mere position, that is as likely another sample.
+        expected = (_class_of(row.label, classes), label if self._named else None)
+        if row.label and self._dataset.identity and own not in expected:
+            raise _Stale(f"the sample {row.sample!r} has the label {classes[own]!r}, and not {row.label!r}")
+        return index
+
+    def _by_fingerprint(self, row: Accepted, wanted: Fingerprint, prints: Fingerprints, label: int) -> int:
+        if not len(twins := prints.twins(wanted.content)):
+            raise _Stale(f"the sample {row.sample!r} has been changed or removed since it was found")
+        if row.issue == "duplicate" and label == _LEFT_OUT and len(twins) < wanted.twins:
+            raise _Stale(f"a copy of the sample {row.sample!r} has been removed since it was found")
+        copies, labels = prints.copies(wanted), self._dataset.labels
+        mended = twins[labels[twins] == label]
+        if self._named and (index := self._rows.get(_spelled(row.sample))) is not None:
+            if index in copies or index in mended:
+                return index
+            if index in twins:
+                copies = mended = twins[:0]
+        if wanted.copy < len(copies):
+            return int(copies[wanted.copy])
+        if len(mended):
+            return int(mended[0])
+        raise _Stale(f"the sample {row.sample!r} has been relabeled or removed since it was found")
+
+
+def _refusal(stale: Sequence[tuple[Accepted, _Stale]], total: int) -> Exception:
+    (row, cause), others = stale[0], first_few((repr(row.sample) for row, _ in stale[1:]), 20)
+    if not others:
+        return row.error(f"{cause}. Remove the row or its mark")
+    return row.error(
+        f"{cause}. In all, {len(stale):,} of the {total:,} accepted findings no longer match the data. "
+        f"The others are {others}. Remove their marks, or audit the data again"
+    )
+
+
+def _new_label(row: Accepted, classes: Sequence[str]) -> int:
     """A suggestion counts under any issue, so that a user can keep an outlier by naming its class."""
-    issue, classes = row.cells["issue"].lower(), dataset.task.classes
-    suggested = unicodedata.normalize("NFC", from_cell(row.cells["suggested_label"]))
-    if issue not in ISSUES:
-        raise row_error(table, row.line, f"the issue {issue!r} is none of {', '.join(ISSUES)}")
-    if issue != "label" and not suggested:
+    if row.issue != "label" and not row.suggested:
         return _LEFT_OUT
-    alike = [name for name in classes if name.casefold() == suggested.casefold()]
-    if suggested not in classes and len(alike) != 1:
-        problem = f"the suggested label {suggested!r} is not a class. They are {first_few(classes, 20)}"
-        raise row_error(table, row.line, problem)
-    return classes.index(suggested if suggested in classes else alike[0])
+    if (label := _class_of(row.suggested, classes)) is None:
+        raise row.error(
+            f"the suggested label {row.suggested!r} is not a class. They are {first_few(classes, 20)}"
+        )
+    return label
+
+
+def _class_of(written: str, classes: Sequence[str]) -> int | None:
+    """A spreadsheet turns `true` into `TRUE` and `01` into `1`, which is harmless if only one class fits."""
+    if (written := unicodedata.normalize("NFC", written)) in classes:
+        return classes.index(written)
+    alike = [number for number, name in enumerate(classes) if _meaning(name) == _meaning(written)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _meaning(label: str) -> object:
+    try:
+        return float(label.replace(",", "."))
+    except ValueError:
+        return label.casefold()
 
 
 def _spelled(name: str) -> str:

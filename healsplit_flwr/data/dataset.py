@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from healsplit_flwr.data.fingerprints import Fingerprints
+from healsplit_flwr.data.identity import Identity
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.source import Unreadable
 from healsplit_flwr.errors import HealSplitError
@@ -38,6 +40,32 @@ class Dataset:
     true_labels: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     """What a user should know of how it was read."""
+    identity: Identity | None = None
+    keys: np.ndarray | None = None
+    """They decide each sample's draws, and the order within each split. Without them, its position does."""
+
+    @cached_property
+    def fingerprints(self) -> Fingerprints | None:
+        return Fingerprints(self.identity) if self.identity else None
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when a sample is edited, relabeled, moved, added or removed. Empty without identities."""
+        if not (known := self.identity):
+            return ""
+        parts = known.contents, known.places, self.labels, self.train, self.validation, self.test
+        return hashlib.sha256(b"".join(hashlib.sha256(part.tobytes()).digest() for part in parts)).hexdigest()
+
+    @property
+    def in_use(self) -> np.ndarray:
+        """The samples of all splits, in an order that does not depend on the file's if they have keys."""
+        rows = np.concatenate([self.train, self.validation, self.test])
+        return np.sort(rows) if self.keys is None else rows
+
+    def without(self, rows: ArrayLike) -> "Dataset":
+        """These samples are in no split any more. All keep their rows."""
+        train, validation, test = (p[~np.isin(p, rows)] for p in (self.train, self.validation, self.test))
+        return replace(self, train=train, validation=validation, test=test)
 
     def name(self, index: int) -> str:
         """The sample's path as the user wrote it, or else its row. Bytes that are no text are spelled out."""

@@ -6,20 +6,25 @@ from pathlib import Path
 import numpy as np
 
 from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.config.settings import is_own_data
 from healsplit_flwr.data.cache import fingerprint
 from healsplit_flwr.data.corrections import corrected
 from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
+from healsplit_flwr.data.identity import identify, mixed, of_texts
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.leaks import group_warnings, label_warnings
 from healsplit_flwr.data.readers.decoding import decode
 from healsplit_flwr.data.registry import read_catalog
 from healsplit_flwr.data.source import Catalog, Loaded, Packed, Unreadable
-from healsplit_flwr.data.splits import hold_out, number_groups
+from healsplit_flwr.data.splits import hold_out, hold_out_by_key, number_groups
 from healsplit_flwr.data.tasks import class_ids, describe_task
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.cache import cache_root
+from healsplit_flwr.support.plugins import is_reference
 
 _LISTED = 20
+_FRAME_INDEX = "frame_index"
+"""A DataFrame's index names its rows, but is no id: it is often numbered anew."""
 
 
 def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:
@@ -31,6 +36,11 @@ def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:
         _require_readable(dataset, settings.skip_unreadable)
         slot.append(dataset)
     return slot[0]
+
+
+def forget_datasets() -> None:
+    """Make the next call read every file again, as it must when a program starts another run."""
+    _slot.cache_clear()
 
 
 @lru_cache(maxsize=4)
@@ -46,17 +56,13 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     values, causes = decode(catalog, task, progress)
     count = len(labels)
     readable = np.delete(np.arange(count), list(causes))
-    labels, groups = labels[readable], number_groups(catalog.groups, count)[readable]
-    splits = np.array(catalog.splits or ["train"] * count)[readable]
-    sites = np.array(catalog.sites or [""] * count)[readable]
-
-    train, validation, test = (np.flatnonzero(splits == name) for name in ("train", "validation", "test"))
-    if "test" not in catalog.splits:
-        # Without the seed, so that what one run is tuned on is never what another is tested on.
-        train, test = hold_out(train, labels, groups, settings.test_ratio, "test")
-    if not len(validation):
-        ratio = settings.validation_ratio
-        train, validation = hold_out(train, labels, groups, ratio, settings.seed, "validation")
+    labels, sites = labels[readable], np.array(catalog.sites or [""] * count)[readable]
+    has_ids = task.kind in ("table", "text") and settings.columns.id not in ("", _FRAME_INDEX)
+    identity, keys, order = identify(catalog, readable, has_ids=has_ids), None, np.arange(len(labels))
+    if identity and _splits_by_identity(settings):
+        keys = of_texts(catalog.names)[readable] if has_ids else mixed(identity.contents, identity.copies)
+        order = np.lexsort((identity.places, identity.labels, keys))
+    train, validation, test = _split(catalog, readable, order, labels, keys, settings)
     names, ids = [catalog.names[index] for index in readable.tolist()] if catalog.names else (), {"": UNKNOWN}
     ids |= {name: number for number, name in enumerate(task.classes)}
     true = (
@@ -76,9 +82,45 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
         names,
         true,
         (*catalog.warnings, *group_warnings(catalog.groups), *label_warnings(task.classes)),
+        identity,
+        keys,
     )
+    if not settings.corrections:
+        return dataset
     # After the split, so that a corrected run is tested on the same samples.
-    return corrected(dataset, Path(settings.corrections)) if settings.corrections else dataset
+    return corrected(dataset, Path(settings.corrections), test_too=settings.correct_test)
+
+
+def _splits_by_identity(settings: DataSettings) -> bool:
+    """Published figures rest on the benchmarks' splits, and a function may vary a sample at every reading."""
+    own_files = is_own_data(settings.dataset) and not is_reference(settings.dataset)
+    return own_files and settings.split_by == "identity"
+
+
+def _split(
+    catalog: Catalog,
+    readable: np.ndarray,
+    order: np.ndarray,
+    labels: np.ndarray,
+    keys: np.ndarray | None,
+    settings: DataSettings,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The training, validation and test samples, each in `order`. What the data does not give is drawn."""
+    count = len(catalog.labels)
+    if keys is None:
+        hold, groups = hold_out, number_groups(catalog.groups, count)[readable]
+    else:
+        named = of_texts(catalog.groups or [""] * count)[readable]
+        hold, groups = hold_out_by_key, np.where(named == of_texts([""]), keys, named)
+    given = np.array(catalog.splits or ["train"] * count)[readable][order]
+    train, validation, test = (order[given == name] for name in ("train", "validation", "test"))
+    if "test" not in catalog.splits:
+        # Without the seed, so that what one run is tuned on is never what another is tested on.
+        train, test = hold(train, labels, groups, settings.test_ratio, "test")
+    if not len(validation):
+        ratio = settings.validation_ratio
+        train, validation = hold(train, labels, groups, ratio, settings.seed, "validation")
+    return train, validation, test
 
 
 def _edits(settings: DataSettings) -> str:

@@ -8,14 +8,14 @@ import numpy as np
 
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.lots import Lots, lots_for
 from healsplit_flwr.data.source import first_few
 from healsplit_flwr.errors import HealSplitError, unknown_name
-from healsplit_flwr.support.seeds import derive_seed
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """Sorted indices into the data set. Every training sample is in exactly one of the arrays."""
+    """Indices into the data set, in the order of its training samples. Each is in exactly one array."""
 
     clients: list[np.ndarray]
     root: np.ndarray
@@ -33,19 +33,18 @@ def partition(dataset: Dataset, settings: DataSettings) -> Partition:
             f"There are only {len(train):,} training samples for {settings.clients:,} clients{root}. "
             f"Lower clients{' or root-samples' if root else ''}, or add data."
         )
-    rng = np.random.default_rng(derive_seed(settings.seed, "partition"))
     if settings.odd_site.size != 1 and settings.partition != "iid":
         raise HealSplitError(
             f"odd-site.size needs the partition iid; {settings.partition} sets the sizes itself."
         )
     if settings.odd_site.contrast != 1 and dataset.task.kind != "image":
         raise HealSplitError("odd-site.contrast is for images.")
-    owners = _RULES[settings.partition](dataset, settings, rng)
+    owners = _RULES[settings.partition](dataset, settings, lots_for(dataset, settings.seed, "partition"))
     if name := settings.odd_site.sole_class:
         if name not in dataset.task.classes:
             raise unknown_name("odd-site.sole-class", name, dataset.task.classes)
         owners[dataset.labels[train] == dataset.task.classes.index(name)] = 0
-    in_root = _choose_root(dataset.labels[train], settings)
+    in_root = _choose_root(dataset, settings)
     owners, dealt = owners[~in_root], train[~in_root]
     ends = np.bincount(owners, minlength=settings.clients).cumsum()
     clients = np.split(dealt[owners.argsort(kind="stable")], ends[:-1])
@@ -70,11 +69,8 @@ def held_out_share(dataset: Dataset, indices: np.ndarray, shard: int, settings: 
     return np.concatenate([own, indices[~np.isin(sites, names)][shard::clients]])
 
 
-def _iid(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
-    order, size, others = rng.permutation(len(dataset.train)), settings.odd_site.size, settings.clients - 1
-    if size == 1 or not others:
-        return order % settings.clients
-    return np.where(order < len(order) * size / (size + others), 0, 1 + order % others)
+def _iid(dataset: Dataset, settings: DataSettings, lots: Lots) -> np.ndarray:
+    return lots.deal(settings.clients, settings.odd_site.size)
 
 
 def round_cap(cap: int, shard: int, settings: DataSettings) -> int:
@@ -83,18 +79,18 @@ def round_cap(cap: int, shard: int, settings: DataSettings) -> int:
     return math.ceil(cap * (size if shard == 0 else 1) / max(size, 1))
 
 
-def _biased(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
+def _biased(dataset: Dataset, settings: DataSettings, lots: Lots) -> np.ndarray:
     """A sample joins its class's group with probability q, else any other. q = 1 / classes is IID."""
     labels, classes = dataset.labels[dataset.train], len(dataset.task.classes)
-    elsewhere = (labels + rng.integers(1, classes, len(labels))) % classes
-    groups = np.where(rng.random(len(labels)) < settings.q, labels, elsewhere)
+    elsewhere = (labels + lots.integers(1, classes)) % classes
+    groups = np.where(lots.random() < settings.q, labels, elsewhere)
     if settings.clients <= classes:
         return groups % settings.clients
     members = np.bincount(np.arange(settings.clients) % classes)
-    return groups + classes * rng.integers(members[groups])
+    return groups + classes * lots.integers(0, members[groups])
 
 
-def _dirichlet(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
+def _dirichlet(dataset: Dataset, settings: DataSettings, lots: Lots) -> np.ndarray:
     """One draw per class. Drawing again until no client is empty might never end for a small alpha."""
     labels = dataset.labels[dataset.train]
     # Past these bounds the shares no longer change, but the sampler's arithmetic breaks down.
@@ -102,11 +98,11 @@ def _dirichlet(dataset: Dataset, settings: DataSettings, rng: np.random.Generato
     owners = np.empty(len(labels), np.int64)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
-        owners[rows] = rng.choice(settings.clients, len(rows), p=rng.dirichlet(alphas))
+        owners[rows] = lots.choice(rows, lots.rng.dirichlet(alphas))
     return owners
 
 
-def _by_site(dataset: Dataset, settings: DataSettings, rng: np.random.Generator) -> np.ndarray:
+def _by_site(dataset: Dataset, settings: DataSettings, lots: Lots) -> np.ndarray:
     names, sites = _site_names(dataset), dataset.sites[dataset.train]
     if not names:
         raise HealSplitError(
@@ -128,20 +124,20 @@ def _site_names(dataset: Dataset) -> tuple[str, ...]:
     return tuple(name for name in np.unique(dataset.sites[dataset.train]).tolist() if name)
 
 
-def _choose_root(labels: np.ndarray, settings: DataSettings) -> np.ndarray:
+def _choose_root(dataset: Dataset, settings: DataSettings) -> np.ndarray:
     """Mark samples from each class in turn, leaving the clients half of a rare class where that can be."""
-    rng = np.random.default_rng(derive_seed(settings.seed, "root"))
+    labels, lots = dataset.labels[dataset.train], lots_for(dataset, settings.seed, "root")
     turn = np.empty(len(labels), np.int64)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
-        turn[rows] = rng.permutation(len(rows))
+        turn[rows] = lots.ranks(rows)
     past_half = turn >= np.bincount(labels)[labels] // 2
     chosen = np.zeros(len(labels), bool)
-    chosen[np.lexsort((rng.random(len(labels)), turn, past_half))[: settings.root_samples]] = True
+    chosen[np.lexsort((lots.random(), turn, past_half))[: settings.root_samples]] = True
     return chosen
 
 
-_RULES: dict[str, Callable[[Dataset, DataSettings, np.random.Generator], np.ndarray]] = {
+_RULES: dict[str, Callable[[Dataset, DataSettings, Lots], np.ndarray]] = {
     "iid": _iid,
     "q": _biased,
     "dirichlet": _dirichlet,

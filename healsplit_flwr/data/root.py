@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from healsplit_flwr.config.groups import Columns, DataSettings
 from healsplit_flwr.data.dataset import Subset
 from healsplit_flwr.data.loading import load_dataset
@@ -22,6 +20,7 @@ def load_root(path: Path, task: Task, run: DataSettings | None = None) -> Subset
         image_size=task.size if images else 0,
         channels=task.channels if images else 0,  # type: ignore[arg-type]
         interpolation=run.interpolation if run else "",
+        split_by=run.split_by if run else "identity",
         test_ratio=0,
         validation_ratio=0,
     )
@@ -32,4 +31,4 @@ def load_root(path: Path, task: Task, run: DataSettings | None = None) -> Subset
     except HealSplitError as error:
         cause = str(error).replace("data-dir", "root-dir")
         raise HealSplitError(f"Cannot use root-dir {path}. {cause}") from error
-    return dataset.for_task(task).subset(np.arange(len(dataset.labels))).detached()
+    return dataset.for_task(task).subset(dataset.in_use).detached()

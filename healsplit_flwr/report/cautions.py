@@ -25,5 +25,11 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
         )
     if count := summary["rounds_discarded"]:
         texts.append(f"{count} rounds trained nothing, because their average was unusable.")
+    if changed := summary.get("changed_data"):
+        holders = ["the coordinator"] * changed["here"] + changed["sites"]
+        texts.append(
+            f"The data{' of ' + ', '.join(holders) if changed['sites'] else ''} has changed since the run "
+            "began. From then on, only samples that were held out all along have been scored."
+        )
     texts += findings_cautions(summary["findings"]) if summary.get("findings", {}).get("sites") else []
     return [text for text in texts if text]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 FINDINGS = "findings"
 COPY = "findings.json"
 """Beside the folder of tables, which users edit."""
-COLUMNS = ("sample", "label", "issue", "suggested_label", "score")
+COLUMNS = ("sample", "label", "issue", "suggested_label", "score", "fingerprint")
 _LABELS_NOT_JUDGED = {
     "unclear": "The labels cannot be judged: the classes overlap too much, or the samples are too few.",
     "withheld": "No label is reported as wrong, because nothing says which camp is right.",
@@ -106,6 +106,7 @@ def read_findings(run: Path) -> "pd.DataFrame":
     import pandas as pd
 
     table = pd.DataFrame(RunFolder(run).read_json(COPY) or {}, columns=["site", *COLUMNS])
+    table["fingerprint"] = table["fingerprint"].fillna("")
     return table.astype({"score": float}).sort_values(
         "score", ascending=False, kind="stable", ignore_index=True
     )

@@ -25,6 +25,7 @@ from healsplit_flwr.support.paths import user_path
 
 METRICS, VERDICTS, SNAPSHOT = "metrics.jsonl", "verdicts.jsonl", "snapshot.json"
 MODEL, BEST, SCORES = "model.safetensors", "best.safetensors", "scores.json"
+LEDGER = "samples.json"
 _PACKAGES = "healsplit-flwr flwr ray torch torchvision numpy scipy grpcio timm transformers"
 
 Line = dict[str, Any]
@@ -72,6 +73,7 @@ class RunFolder:
         folder = cls(fresh_path(settings.out))
         versions = {d.name: d.version for d in metadata.distributions() if d.name in _PACKAGES.split()}
         header = {"format": migrations.FORMATS["run"], "created": now(), "deployed": deployed}
+        header["id"] = secrets.token_hex(16)
         header["versions"] = {"python": platform.python_version(), **dict(sorted(versions.items()))}
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
@@ -96,6 +98,11 @@ class RunFolder:
         return bool((self.read_json("run.json") or {})["deployed"])
 
     @property
+    def id(self) -> str:
+        """By this a site tells a resumed run from a new one."""
+        return migrations.run_id(self.read_json("run.json") or {})
+
+    @property
     def _format(self) -> int:
         return int((self.read_json("run.json") or {}).get("format", migrations.FORMATS["run"]))
 
@@ -115,6 +122,10 @@ class RunFolder:
         """None until the run has finished."""
         return (stored := self.read_json("summary.json")) and migrations.summary(self._format, stored)
 
+    def is_finished(self, rounds: int | None = None) -> bool:
+        """Whether it has played `rounds`, or the number in its settings file, and has its summary."""
+        return bool((summary := self.summary()) and summary["rounds"] >= (rounds or self.settings().rounds))
+
     def extend(self, rounds: int | None = None) -> None:
         """Reopen the run up to `rounds`, or up to the number in its settings file. Hold its lock for this."""
         stored, done = self.settings().rounds, len(self.lines(METRICS))
@@ -125,7 +136,7 @@ class RunFolder:
                 )
             values = read_toml(self.path / "settings.toml") | {"rounds": rounds}
             write_atomically(self.path / "settings.toml", tomli_w.dumps(values).encode())
-        if (summary := self.summary()) and summary["rounds"] < (rounds or stored):
+        if self.summary() and not self.is_finished():
             if not any(self.path.glob("checkpoints/*.checkpoint")):
                 raise HealSplitError(
                     f"{self.path} has no checkpoint left. Use it as start-from in a new run."

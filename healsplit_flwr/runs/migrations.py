@@ -13,7 +13,10 @@ Stored = dict[str, Any]
 FORMATS = {"run": 3, "sweep": 3, "checkpoint": 2, "model": 3}
 """What this release writes."""
 
+_BY_POSITION: Stored = {"split-by": "position", "correct-test": True}
+"""Up to format 2, a sample's position decided its split, and corrections reached the test samples."""
 _UNWRITTEN_DEFAULTS: Stored = {
+    **_BY_POSITION,
     **{f"columns.{name}": name for name in ("label", "text", "site", "split", "group")},
     **dict.fromkeys(("columns.id", "columns.ignore", "interpolation", "corrections", "start-from"), ""),
     **dict.fromkeys(("nested-classes", "unfreeze", "tensorboard"), False),
@@ -50,6 +53,11 @@ def implied_settings(run_format: int) -> Stored:
     return _UNWRITTEN_DEFAULTS if run_format == 2 else {}
 
 
+def run_id(header: Stored) -> str:
+    """Formats 1 and 2 had none. A deployment plays one run at a time, so the time of its start will do."""
+    return str(header.get("id", header.get("created")))
+
+
 def log_line(run_format: int, line: Stored) -> Stored:
     """A line of metrics.jsonl or verdicts.jsonl."""
     if run_format > 1 or "outcome" not in line:
@@ -76,7 +84,7 @@ def summary(run_format: int, stored: Stored) -> Stored:
 def sweep_header(stored: Stored, path: Path) -> Stored:
     """`defaults` are those of the sweep's first release, so that new cells compare with the old."""
     found, earlier = format_of("sweep", stored.get("format"), path), {"head": "mlp", "learning-rate": 0.002}
-    return {"defaults": earlier | (_FIRST_RELEASE if found == 1 else {})} | stored
+    return {"defaults": earlier | _BY_POSITION | (_FIRST_RELEASE if found == 1 else {})} | stored
 
 
 def model_header(stored: Stored, path: Path) -> Stored:

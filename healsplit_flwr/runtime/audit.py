@@ -28,7 +28,7 @@ def audit_data(
     from healsplit_flwr.auditing.files import write_findings
     from healsplit_flwr.auditing.local import audit_dataset
     from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
-    from healsplit_flwr.data.loading import load_dataset
+    from healsplit_flwr.data.loading import forget_datasets, load_dataset
     from healsplit_flwr.data.readers.tree import Tree
     from healsplit_flwr.data.source import first_few
     from healsplit_flwr.support.issues import ISSUES
@@ -36,10 +36,12 @@ def audit_data(
     data, folder = data.expanduser(), fresh_path(str(out or ""))
     if not data.exists():
         raise HealSplitError(f"{data} does not exist. Give a folder of class folders, or a file.")
+    forget_datasets()
     whole = {
         "data-dir": str(data),
         "device": "auto",
         "skip-unreadable": True,
+        "correct-test": True,
         "test-ratio": 0,
         "validation-ratio": 0,
     }

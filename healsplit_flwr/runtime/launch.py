@@ -64,13 +64,16 @@ def require_sound(folder: RunFolder) -> None:
 
 
 def new_settings(*layers: Mapping[str, Any]) -> Settings:
-    """A run that starts from another has that one's model, unless it names its own."""
+    """A run that starts from another has that one's model and splits, unless it names its own."""
     check_choices(settings := load_settings(*layers))
     if not settings.start_from:
         return settings
-    from healsplit_flwr.models.warm_start import inherited_settings
+    from healsplit_flwr.models.warm_start import inherited_settings, model_file
 
-    return load_settings(inherited_settings(settings.start_from), *layers)
+    inherited, earlier = inherited_settings(settings.start_from), model_file(settings.start_from).parent
+    if (earlier / "run.json").exists():  # Under other splits, its training samples would be tested on.
+        inherited["split-by"] = RunFolder.open(earlier).settings().split_by
+    return load_settings(inherited, *layers)
 
 
 def _reopen(
@@ -84,24 +87,31 @@ def _reopen(
             f"Resume {path} {'with' if folder.deployed else 'without'} --deployment, as it was started."
         )
     wait = _LINGERING if coordinator else 5
-    if rounds or folder.summary():
-        with folder.locked(wait):
-            folder.extend(rounds)
-    if folder.summary() is None:
+    plan, state = None, None
+    if not folder.is_finished(rounds):
         with folder.locked(wait):
             state, warnings = Checkpoints(folder.path).latest()
-            folder.error_file.unlink(missing_ok=True)
         terminal.warn(warnings)
-        if progress:
-            terminal.console().print(f"Resuming after round {state['round'] if state else 0}.")
-        return folder, _check_plan(folder.settings(), coordinator, progress)
-    return folder, None
+        # Before the folder is touched, so that a run whose data is refused keeps its summary.
+        if plan := _check_plan(folder.settings(), coordinator, progress):
+            from healsplit_flwr.coordinator.resuming import check_data
+
+            terminal.warn(check_data(plan, folder, state)[1])
+    with folder.locked(wait):
+        folder.extend(rounds)
+        if folder.summary() is None:
+            folder.error_file.unlink(missing_ok=True)
+            if progress:
+                terminal.console().print(f"Resuming after round {state['round'] if state else 0}.")
+    return folder, plan
 
 
 def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progress: bool) -> "Plan | None":
     from healsplit_flwr.coordinator.plan import plan_simulation
+    from healsplit_flwr.data.loading import forget_datasets
     from healsplit_flwr.preflight.plans import check_deployment
 
+    forget_datasets()
     if coordinator:
         plan = check_deployment(settings, list(read_sites(coordinator).values()), progress=progress)
     else:

@@ -37,7 +37,8 @@ def fetch(content: RecordDict, site_file: str | None) -> RecordDict:
     (findings, labels), samples = from_message(message), client.data.train
     assert isinstance(samples, Subset)
     with errors_kept_local(client.site):
-        if len(labels) != len(samples):
+        honest = client.role.attack.attack == "none"
+        if len(labels) != len(samples) or (honest and labels.tolist() != samples.labels.tolist()):
             raise HealSplitError("This site's data has changed since it was audited.")
         sheet = SiteFindings(client.order.client, samples, labels.numpy(), findings)
         write_site_findings(sheet, Path(str(site_file)).parent / FINDINGS)

@@ -150,7 +150,11 @@ def prepare(content: RecordDict, site_file: str | None, own: Samples | None = No
         attack = AttackSettings(attack=site.attack, attack_options=site.attack_options)
         role = Role(main_server=site.main_server, shard=site.partition_id, attack=attack)
     with errors_kept_local(site):
-        data = load_local_data(order.task, role, settings) if own is None else LocalData(own, own, 0, own)
+        if own is None:
+            path = Path(site_file) if site_file else None
+            data = load_local_data(order.task, role, settings, messages.read_run(content), path)
+        else:
+            data = LocalData(own, own, 0, own)
     cap = round_cap(settings.samples_per_round, role.shard, settings)
     training = settings.only(TrainingSettings, samples_per_round=cap)
     weights = messages.to_weights(content.array_records[messages.ARRAYS])

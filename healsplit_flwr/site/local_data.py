@@ -1,7 +1,10 @@
 """The samples that a client holds."""
 
+import hashlib
+import logging
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -9,12 +12,16 @@ from healsplit_flwr.config import ClientSettings
 from healsplit_flwr.config.groups import Columns, DataSettings, OddSite
 from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.ledger import Ledger
 from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.data.partitions import held_out_share, partition
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.plugins import absolute_reference
-from healsplit_flwr.transport.messages import Order, Role
+from healsplit_flwr.transport.messages import Order, Role, Run
 from healsplit_flwr.types import Samples, Task
+
+log = logging.getLogger("flwr")
+_LEDGERS = "samples"
 
 
 @dataclass(frozen=True)
@@ -25,14 +32,23 @@ class LocalData:
     validation: int
     colluders: Samples
     """What it and its colluders hold together."""
+    changed: bool = False
+    """Whether a deployed site's data is no longer what the run began with."""
 
 
-def load_local_data(task: Task, role: Role, settings: ClientSettings) -> LocalData:
-    loaded = load_dataset(settings)
+def load_local_data(
+    task: Task, role: Role, settings: ClientSettings, run: Run | None = None, site_file: Path | None = None
+) -> LocalData:
+    loaded, run = load_dataset(settings), run or Run()
+    if run.digest and run.digest != loaded.digest:
+        raise HealSplitError("The data has changed while the run was under way. Resume the run.")
+    ledger = _follow(loaded, run, role, site_file) if site_file and run.id and loaded.identity else None
     rows = _shards(loaded, settings.only(DataSettings))
     if not len(rows[role.shard]):
         raise HealSplitError("This client has no training samples.")
     dataset = loaded.for_task(task)
+    if len(unscored := ledger.unscored(loaded) if ledger else run.unscored):
+        dataset = dataset.without(unscored)
     validation, test = (
         held_out_share(dataset, part, role.shard, settings) for part in (dataset.validation, dataset.test)
     )
@@ -41,7 +57,23 @@ def load_local_data(task: Task, role: Role, settings: ClientSettings) -> LocalDa
         dataset.subset(np.concatenate([validation, test])),
         len(validation),
         dataset.subset(np.concatenate([rows[shard] for shard in role.colluders or [role.shard]])),
+        bool(ledger and ledger.changed),
     )
+
+
+def _follow(dataset: Dataset, run: Run, role: Role, site_file: Path) -> Ledger:
+    """A site reads its data anew for every message, and keeps its ledger of each run on its own disk."""
+    name = hashlib.sha256(repr((run.id, site_file.name, role.shard)).encode()).hexdigest()[:32]
+    stored = Ledger.read(path := site_file.parent / _LEDGERS / f"{name}.json")
+    ledger = stored.after(dataset) if stored else Ledger.begin(dataset)
+    if ledger is not stored:
+        if ledger.changed:
+            log.warning("%s", ledger.warning)
+        try:
+            ledger.write(path)
+        except HealSplitError as error:  # A site whose folder is read-only can still train.
+            log.warning("%s Until then, a change of this site's data may go unnoticed.", error)
+    return ledger
 
 
 def local_settings(order: Order, site: SiteFile) -> ClientSettings:

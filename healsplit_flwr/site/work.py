@@ -27,6 +27,8 @@ def train(content: RecordDict, site_file: str | None, own: Samples | None = None
     done = SENDERS[order.mode].train(client, seed)
     reply = RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: done.samples})})
     reply[messages.ARRAYS] = messages.to_record(done.weights)
+    if client.data.changed:
+        reply[messages.CHANGED] = ConfigRecord()
     if client.simulated:
         if client.role.attack.attack != "none":
             reply[messages.TRUTH] = ConfigRecord({"rows": [*done.poison], "labels": [*done.poison.values()]})

@@ -16,6 +16,8 @@ TRUTH = "truth"
 EFFORT = "effort"
 """In a simulated client's reply: where it ran, and for how long. No strategy receives it either."""
 FINDINGS = "findings"
+CHANGED = "changed"
+"""An empty record in a site's reply: its data is not what the run began with. No strategy receives it."""
 DESCRIBE, SUMMARY = "query.describe", "summary"
 """Before a run on tables or tensors: the message, and the record of its reply."""
 LINK, ROUND_TRIP = "query.link", "round-trip-ms"
@@ -51,7 +53,17 @@ class Role(BaseModel):
     defense: DefenseSettings = DefenseSettings()
 
 
-def attach(content: RecordDict, part: Order | Role) -> None:
+class Run(BaseModel):
+    """What keeps a client from being scored on samples that it has trained on."""
+
+    id: str = ""
+    """A deployed site keeps its own ledger under this. The rest is for simulated clients."""
+    digest: str = ""
+    """Of the data as the ServerApp has read it."""
+    unscored: tuple[int, ...] = ()
+
+
+def attach(content: RecordDict, part: Order | Role | Run) -> None:
     content[type(part).__name__.lower()] = ConfigRecord({"json": part.model_dump_json(), "release": RELEASE})
 
 
@@ -61,6 +73,11 @@ def read_order(content: RecordDict) -> tuple[Order, Role | None]:
         raise HealSplitError(reason)
     role = Role.model_validate_json(str(records["role"]["json"])) if "role" in records else None
     return Order.model_validate_json(str(records["order"]["json"])), role
+
+
+def read_run(content: RecordDict) -> Run:
+    records = content.config_records
+    return Run.model_validate_json(str(records["run"]["json"])) if "run" in records else Run()
 
 
 def to_record(weights: Weights) -> ArrayRecord:

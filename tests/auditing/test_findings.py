@@ -11,7 +11,6 @@ from PIL import Image
 import healsplit_flwr
 from healsplit_flwr import HealSplitError, open_run
 from healsplit_flwr.config import load_settings
-from healsplit_flwr.data import loading
 from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.runs.findings import file_stem
 from healsplit_flwr.support.spreadsheet import from_cell, to_cell
@@ -43,7 +42,7 @@ def test_each_site_learns_which_of_its_files_are_wrong(run, messy):
     assert_names(result.findings, messy[1])
     assert all(row.sample.startswith(row.site) for row in result.findings.itertuples())
     header, *rows = csv.reader((run.path / "findings/bern.csv").read_text().splitlines())
-    assert header == ["sample", "label", "issue", "suggested_label", "score"]
+    assert header == ["sample", "label", "issue", "suggested_label", "score", "fingerprint"]
     assert rows == sorted(rows, key=lambda row: -float(row[4]))
     assert result.sites["dirty"]["bern"] == len(rows) / 120
     page = (run.path / "findings/bern.html").read_text()
@@ -79,7 +78,6 @@ def test_evidence_follows_a_sample_when_files_come_and_go(control, photos):
     assert (open_run("run").findings["issue"] == "corrupt").sum() == 12
     for path in noise:
         path.unlink()
-    loading._slot.cache_clear()
     succeed("run --resume run --rounds 4")
     assert "corrupt" not in set(open_run("run").findings["issue"])
 
@@ -175,7 +173,7 @@ def test_the_next_run_finds_them_mended_and_spares_the_marked_file(control, run,
         (",accept", ",", "no column accept"),
         (",x", ",maybe", "line 3: accept is 'maybe'"),
         (",red,", ",crimson,", "'crimson' is not a class"),
-        ("photo-red-03", "gone", "no sample 'bern/blue/gone.png'"),
+        (",k", ",q", "fingerprint of 'bern/.*' is damaged"),
     ],
 )
 def test_a_mistake_in_the_corrections_is_named(run, messy, vit, old, new, message):

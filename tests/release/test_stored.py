@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from healsplit_flwr import HealSplitError, RunResult, audit, open_run
+from healsplit_flwr.runtime.launch import new_settings
 from tests.release.harness import (
     PLACEHOLDER,
     UNSEEN,
@@ -157,6 +158,20 @@ def test_a_finished_run_is_extended():
     assert result.summary["accuracy"] >= before["accuracy"] - ABOUT
 
 
+@only("0.2.0")
+def test_a_stored_run_is_not_resumed_on_labels_that_have_moved():
+    rows = read_rows("patients.csv")
+    Path("patients.csv").unlink()  # It is a link to the file that all tests share.
+    write_rows("patients.csv", [row | {"label": rows[n - 1]["label"]} for n, row in enumerate(rows)])
+    error, _ = healsplit("run --resume table/finished --rounds 5")
+    assert "The data has changed" in error and open_run("table/finished").summary
+
+
+@only("0.2.0")
+def test_a_run_that_starts_from_a_stored_one_keeps_its_splits():
+    assert new_settings({"start-from": "table/finished"}).split_by == "position"
+
+
 def test_a_sweep_continues_in_the_middle_of_its_last_cell(expected):
     cells, grid = expected["cells"], Grid()
     finished = [contents(path.parent) for path in Path("sweep/cells").glob("*/summary.json")]
@@ -242,7 +257,7 @@ def test_an_accepted_table_corrects_exactly_its_marked_rows():
     rows = [row | {"label": decided.get(line, row["label"])} for line, row in lines]
     write_rows("by-hand.csv", [row for row in rows if row["label"]])
 
-    run = "run --config table/run.toml --strategy fedavg --rounds 1"
+    run = "run --config table/run.toml --strategy fedavg --rounds 1 --set correct-test=true"
     succeed(f"{run} --corrections accepted.csv --out corrected")
     succeed(f"{run} --data-dir by-hand.csv --out by-hand")
     found, wanted = (load_file(f"{name}/model.safetensors") for name in ("corrected", "by-hand"))

@@ -10,11 +10,13 @@ import numpy as np
 import torch
 
 from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.data.identity import of_bytes, of_texts
 from healsplit_flwr.data.source import SPLIT_NAMES, Catalog, Loaded, Source, data_path
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.plugins import load_reference
 from healsplit_flwr.support.seeds import seeded
 
+_READ_TWICE = 64
 _CONTRACT = (
     "It must return a Dataset of (tensor, label) with a length, a pair (train, test), or a dict with the "
     "keys train, validation and test, where train may be a dict of Datasets by site."
@@ -26,6 +28,8 @@ class _Lazy:
     """The samples are read when they are needed, so a random transform varies from batch to batch."""
 
     places: list[tuple[Any, int]]
+    contents: list[int]
+    """A hash of each sample."""
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         if np.ndim(rows) == 0:
@@ -44,7 +48,7 @@ def _sample(value: Any) -> np.ndarray:
 
 
 def _catalog(parts: list[tuple[Any, str, str]], name: str) -> Catalog:
-    places, labels, splits, sites, names, forms = [], [], [], [], [], set()
+    places, labels, splits, sites, names, contents, forms = [], [], [], [], [], [], set()
     for part, split, site in parts:
         for row in range(len(part)):
             where = "/".join(filter(None, (split, site, str(row))))
@@ -63,9 +67,18 @@ def _catalog(parts: list[tuple[Any, str, str]], name: str) -> Catalog:
             splits.append(split)
             sites.append(site)
             names.append(where)
+            contents.append(of_bytes(sample.tobytes()))
     if not places:
         raise HealSplitError(f"{name} holds no samples.")
-    return Catalog(Loaded(_Lazy(places)), labels, splits if any(splits) else (), sites=sites, names=names)
+    if [_content(*place) for place in places[:_READ_TWICE]] != contents[:_READ_TWICE]:
+        contents = of_texts(names).tolist()  # A transform draws from a stream that is not torch's.
+    samples = Loaded(_Lazy(places, contents))
+    return Catalog(samples, labels, splits if any(splits) else (), sites=sites, names=names)
+
+
+def _content(part: Any, row: int) -> int:
+    with seeded("own data"):
+        return of_bytes(_sample(part[row][0]).tobytes())
 
 
 def _label(label: Any) -> str:

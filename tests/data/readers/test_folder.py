@@ -22,8 +22,8 @@ def pets(tmp_path, paint):
 def test_class_folders_are_split_and_batched(pets, load):
     dataset = load("folder", pets, validation_ratio=0.25)
     assert dataset.task.classes == ("cat", "dog")
-    assert [len(dataset.train), len(dataset.validation), len(dataset.test)] == [12, 4, 4]
-    images, labels = dataset.subset(dataset.test).batch(torch.tensor([3, 0]))
+    assert [set(dataset.labels[p]) for p in (dataset.train, dataset.validation, dataset.test)] == [{0, 1}] * 3
+    images, labels = dataset.subset(range(5, 15)).batch(torch.tensor([9, 0]))
     assert images.shape == (2, 3, 64, 64)
     assert labels.tolist() == [1, 0] and images[:, 0, 0, 0].tolist() == [2.0, -2.0]
 
@@ -40,7 +40,7 @@ def test_split_folders_are_obeyed_and_share_one_class_list(tmp_path, load, paint
 
 def test_train_without_test_gives_up_a_test_split(pets, tmp_path, load):
     pets.rename(tmp_path / "train")
-    assert len(load("folder", tmp_path).test) == 4
+    assert 2 <= len(load("folder", tmp_path).test) <= 8
     assert len(load("folder", tmp_path, test_ratio=0).test) == 0
 
 

@@ -104,8 +104,8 @@ def test_texts_in_a_folder_of_splits_under_other_names(tmp_path, load):
     table[20:].to_json(tmp_path / "test.jsonl", orient="records", lines=True)
     data = load("text", tmp_path, columns={"label": "category"}, validation_ratio=0)
     assert (len(data.train), len(data.test)) == (20, 10) and data.task.classes == ("app", "card", "loan")
-    assert [data.name(index) for index in data.train[:2]] == ["train.csv:2", "train.csv:4"]
-    assert data.values[data.train[0]].tobytes().rstrip(b"\0") == b'Two lines,\nand "quotes"'
+    assert [data.name(index) for index in sorted(data.train)[:2]] == ["train.csv:2", "train.csv:4"]
+    assert data.values[min(data.train)].tobytes().rstrip(b"\0") == b'Two lines,\nand "quotes"'
 
 
 @pytest.mark.parametrize(("name", "module"), [("t.xlsx", "openpyxl"), ("t.parquet", "pyarrow.parquet")])

@@ -1,0 +1,146 @@
+"""An accepted finding reaches the sample that it was made for, or is refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from healsplit_flwr.data.loading import forget_datasets
+from healsplit_flwr.errors import HealSplitError
+from tests.helpers.rows import patients, questions
+
+WHOLE = {"test_ratio": 0, "validation_ratio": 0}
+TABLE = patients(60).assign(weight=np.arange(60) + 0.5)
+
+
+@pytest.fixture
+def read(tmp_path, load):
+    def call(frame, corrections=None, **options):
+        forget_datasets()
+        frame.to_csv(tmp_path / "data.csv", index=False)
+        if corrections is not None:
+            corrections.to_csv(tmp_path / "accepted.csv", index=False)
+            options["corrections"] = str(tmp_path / "accepted.csv")
+        return load("text" if "text" in frame else "table", tmp_path / "data.csv", **WHOLE | options)
+
+    return call
+
+
+def accept(data, rows, issue="label"):
+    """As a run would report these rows. The suggestion is the class before the sample's own."""
+    classes = np.array(data.task.classes)
+    return pd.DataFrame(
+        {
+            "sample": [data.name(row) for row in rows],
+            "label": classes[data.labels[rows]],
+            "issue": issue,
+            "suggested_label": classes[data.labels[rows] - 1] if issue == "label" else "",
+            "fingerprint": [str(data.fingerprints.of(row)) for row in rows],
+            "accept": "x",
+        }
+    )
+
+
+def relabeled(frame, data):
+    return sorted(frame.index[frame["label"] != np.array(data.task.classes)[data.labels]])
+
+
+def left_out(frame, data):
+    return sorted(frame.index.delete(data.in_use))
+
+
+@pytest.mark.parametrize("frame", [TABLE, questions(60)], ids=["table", "text"])
+def test_corrections_follow_their_rows_through_sorting_insertion_and_deletion(read, frame):
+    data = read(frame[:50])
+    marks = pd.concat([accept(data, [3, 4, 20]), accept(data, [7], "outlier")])
+    moved = frame.drop([0, 10]).sample(frac=1, random_state=0).iloc[:, ::-1]
+    after = read(moved, marks)
+    assert relabeled(moved, after) == [3, 4, 20] and left_out(moved, after) == [7]
+
+
+def test_an_edited_or_deleted_row_is_refused_by_name(read):
+    marks, edited = accept(read(TABLE), [3, 4, 20]), TABLE.assign(age=TABLE["age"] + (TABLE.index == 4))
+    with pytest.raises(HealSplitError, match=r"line 3: the sample '6' has been changed.*2 of the 3.*'22'"):
+        read(edited.drop(20), marks)
+
+
+def test_a_row_that_was_relabeled_by_hand_is_refused_unless_it_has_the_suggested_label(read):
+    frame = questions(30)
+    marks = accept(read(frame), [0])
+    mended, other = (
+        frame.assign(label=frame["label"].where(frame.index > 0, new)) for new in ("app", "loan")
+    )
+    assert relabeled(mended, read(mended, marks)) == []
+    with pytest.raises(HealSplitError, match="'2' has been relabeled"):
+        read(other, marks)
+
+
+def test_ids_that_were_numbered_anew_do_not_mislead(read):
+    options = {"columns": {"id": "number"}}
+    marks = accept(read(TABLE.assign(number=range(60)), **options), [3, 4])
+    moved = TABLE[::-1].assign(number=range(60))
+    assert relabeled(moved, read(moved, marks, **options)) == [3, 4]
+
+
+def test_of_equal_rows_only_the_accepted_ones_are_left_out_and_at_their_site(read):
+    twin = TABLE.loc[[5]]
+    frame = pd.concat([TABLE, twin, twin, twin.assign(site="chur")], ignore_index=True)
+    data, moved = read(frame), frame[::-1]
+    assert left_out(moved, read(moved, accept(data, [62], "duplicate"))) == [62]
+    gone = left_out(moved, read(moved, accept(data, [60, 61], "duplicate")))
+    assert len(gone) == 2 and set(gone) < {5, 60, 61}
+    with pytest.raises(HealSplitError, match="a copy of the sample '7' has been removed"):
+        read(TABLE, accept(data, [5], "duplicate"))
+
+
+def test_an_image_is_followed_to_a_new_name_and_not_mistaken_for_its_successor(tmp_path, paint, load):
+    for shade in range(6):
+        paint(f"data/{'ab'[shade % 2]}/{shade}.png", shade)
+    accept(load("folder", tmp_path / "data"), [0]).to_csv(marks := tmp_path / "marks.csv", index=False)
+
+    def corrected():
+        forget_datasets()
+        data = load("folder", tmp_path / "data", corrections=str(marks), image_size=32, **WHOLE)
+        return {data.name(row): "ab"[label] for row, label in enumerate(data.labels)}
+
+    (tmp_path / "data/a/0.png").rename(tmp_path / "data/a/new.png")
+    paint("data/a/0.png", 99)
+    assert {"a/new.png": "b", "a/0.png": "a"}.items() <= corrected().items()
+    (tmp_path / "data/a/new.png").unlink()
+    with pytest.raises(HealSplitError, match=r"'a/0\.png' has been changed or removed"):
+        corrected()
+
+
+def test_a_table_without_fingerprints_goes_by_line_and_is_checked_by_its_labels(read):
+    marks = accept(read(TABLE), list(range(0, 60, 6))).drop(columns="fingerprint")
+    assert relabeled(TABLE, read(TABLE, marks)) == list(range(0, 60, 6))
+    with pytest.raises(HealSplitError, match="no longer match"):
+        read(pd.concat([TABLE[-1:], TABLE]), marks)
+
+
+def test_a_row_that_was_copied_with_its_fingerprint_is_refused(read):
+    marks = accept(read(TABLE), [3])
+    with pytest.raises(HealSplitError, match="'9' has the fingerprint of '5'"):
+        read(TABLE, pd.concat([marks, marks.assign(sample="9")]))
+
+
+def test_the_test_set_stays_as_it_is_unless_that_is_asked_for(read):
+    before = read(TABLE, test_ratio=0.3)
+    marks = pd.concat([accept(before, list(range(30))), accept(before, list(range(30, 50)), "outlier")])
+    after = read(TABLE, marks, test_ratio=0.3)
+    assert after.test.tolist() == before.test.tolist() and "correct-test" in after.notes[-1]
+    assert relabeled(TABLE, after) == sorted(set(range(30)) - set(before.test))
+    assert left_out(TABLE, read(TABLE, marks, test_ratio=0.3, correct_test=True)) == list(range(30, 50))
+
+
+def test_labels_that_a_spreadsheet_made_numbers_of_are_understood(read):
+    frame = questions(30).replace({"label": {"app": "01", "card": "02", "loan": "03"}})
+    marks = accept(read(frame), [1]).astype({"label": int, "suggested_label": float})
+    assert relabeled(frame, read(frame, marks)) == [1]
+
+
+def test_a_spreadsheet_that_cannot_be_read_is_not_passed_over(read, tmp_path, load):
+    (folder := tmp_path / "findings").mkdir()
+    accept(read(TABLE), [1]).to_csv(folder / "bern.csv", index=False)
+    (folder / "chur.ods").write_bytes(b"PK")
+    with pytest.raises(HealSplitError, match=r"chur\.ods cannot be read"):
+        load("table", tmp_path / "data.csv", corrections=str(folder))
