@@ -1,13 +1,23 @@
 """Errors that a user can act on. The command line shows them without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 _LONGEST = 300
+_STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class HealSplitError(Exception):
     """A problem with the user's settings, files or environment. The message says what to do."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__(), keep="\n")
+
+
+def printable(text: object, keep: str = "") -> str:
+    """Spell out what would steer a terminal or break a line, and bytes that are not text."""
+    return _STEERING.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], str(text))
 
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> HealSplitError:

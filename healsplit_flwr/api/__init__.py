@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from healsplit_flwr.api.in_memory import INDEX, is_in_memory, stored_data
+from healsplit_flwr.api.in_memory import is_in_memory, stored_data, value_types
 from healsplit_flwr.api.result import RunResult
+from healsplit_flwr.api.value_types import TYPES, restored
 from healsplit_flwr.config import load_settings
 from healsplit_flwr.config.keywords import plain_settings
 from healsplit_flwr.config.sources import read_toml
@@ -42,10 +43,11 @@ def run(
     layers = [read_toml(Path(config)) if config else {}]
     data = settings.pop("dataset") if is_in_memory(settings.get("dataset")) else None
     layers.append(plain_settings(settings, lasting_reference))
-    if data is not None:
-        layers.append(_stored(data, layers))
+    files = {TYPES: _store(data, layers)} if data is not None else {}
     with environment_kept():
-        folder = launch(layers, resume=_path(resume), deployment=_path(deployment), progress=progress)
+        folder = launch(
+            layers, resume=_path(resume), deployment=_path(deployment), progress=progress, files=files
+        )
     require_sound(folder)
     if progress and (folder.summary() or {})["no_better_than_chance"]:
         terminal.warn([NO_BETTER_THAN_CHANCE])
@@ -64,9 +66,10 @@ def audit(
 ) -> pd.DataFrame:
     """Do what `healsplit audit` does, and return the findings."""
     name, layers = None if model is None else str(model), [plain_settings(settings, lasting_reference)]
+    types = {}
     if isinstance(data, pd.DataFrame):
-        layers.append(_stored(data, layers))
-        data = layers[-1]["data-dir"]
+        types = _store(data, layers)
+        data = layers.pop()["data-dir"]
     with environment_kept():
         folder, _ = audit_data(
             user_path(data),
@@ -77,7 +80,7 @@ def audit(
             sites=sites,
             progress=progress,
         )
-    return read_findings(folder)
+    return restored(read_findings(folder), types)
 
 
 def open_run(folder: str | PathLike[str]) -> RunResult:
@@ -85,14 +88,11 @@ def open_run(folder: str | PathLike[str]) -> RunResult:
     return RunResult(user_path(folder))
 
 
-def _stored(data: Any, layers: list[dict[str, Any]]) -> dict[str, Any]:
+def _store(data: Any, layers: list[dict[str, Any]]) -> dict[str, Any]:
+    """Add the layer of settings that reads `data`, and return the types of its labels and names."""
     columns = load_settings(*layers).columns
-    stored = stored_data(data, label=columns.label, text=columns.text)
-    return (
-        stored | {"columns.id": columns.id, "columns.ignore": [*columns.ignore, INDEX]}
-        if columns.id
-        else stored
-    )
+    layers.append(stored_data(data, label=columns.label, text=columns.text))
+    return value_types(data, label=columns.label, named=bool(columns.id))
 
 
 def _path(value: str | PathLike[str] | None) -> Path | None:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.api.value_types import TYPES, restored
+from healsplit_flwr.errors import HealSplitError, printable
 from healsplit_flwr.report.terminal import percent
 from healsplit_flwr.runs.breakdown import class_table, confusion_table, site_table
 from healsplit_flwr.runs.findings import read_findings
@@ -66,7 +67,7 @@ class RunResult:
     @cached_property
     def findings(self) -> pd.DataFrame:
         """All sites' findings, worst first. Empty for a deployment, whose sites keep theirs."""
-        return read_findings(self.folder)
+        return restored(read_findings(self.folder), self._run.read_json(TYPES) or {})
 
     @cached_property
     def classes(self) -> pd.DataFrame:
@@ -92,20 +93,24 @@ class RunResult:
 
     def predict(self, data: "str | PathLike[str] | pd.DataFrame | np.ndarray") -> pd.DataFrame:
         """Do what `healsplit predict` does, on a path or on data in the form that `run` takes."""
-        from healsplit_flwr.api.in_memory import as_input_file
+        from healsplit_flwr.api.in_memory import as_input
         from healsplit_flwr.models.predicting import predictions
 
         def refuse(problem: str) -> None:
             raise HealSplitError(problem)
 
+        def warn(warning: str) -> None:
+            warnings.warn(printable(warning), stacklevel=2)
+
         with TemporaryDirectory() as scratch:
             path = (
                 Path(data)
                 if isinstance(data, str | PathLike)
-                else as_input_file(data, self.task.kind, Path(scratch))
+                else as_input(data, self.task.kind, Path(scratch))
             )
-            rows = list(predictions(self.folder, *self._stored, [path], report=refuse, warn=warnings.warn))
+            rows = list(predictions(self.folder, *self._stored, [path], report=refuse, warn=warn))
         table = pd.DataFrame(rows, columns=["sample", "label", "confidence"]).set_index("sample")
+        table = restored(table, self._run.read_json(TYPES) or {})
         if isinstance(data, str | PathLike):
             return table
         return table.set_axis(data.index if isinstance(data, pd.DataFrame) else range(len(table)))

@@ -1,13 +1,12 @@
 """Commands that use a run's model. They import torch late, so that `--help` stays quick."""
 
 import os
-import unicodedata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.errors import HealSplitError, printable
 from healsplit_flwr.report.terminal import warn
 from healsplit_flwr.runs.folder import MODEL, best_file
 from healsplit_flwr.support.spreadsheet import to_cell
@@ -34,7 +33,7 @@ def export(
     if os.path.exists(out) and out.samefile(run / MODEL):  # noqa: PTH110 (Path.exists can raise)
         raise HealSplitError(f"{out} is the run's own model. Give --out another file, ending in .pt2.")
     export_model(out, halves, task)
-    typer.echo(f"Wrote {_one_line(out)}")
+    typer.echo(f"Wrote {printable(out)}")
 
 
 def predict(
@@ -58,7 +57,7 @@ def predict(
 
     def report(problem: str) -> None:
         problems.append(problem)
-        typer.echo(_one_line(problem), err=True)
+        typer.echo(printable(problem), err=True)
 
     for name, label, confidence in predictions(
         run, halves, task, images, report=report, warn=lambda text: warn([text])
@@ -78,13 +77,5 @@ def _load(run: Path, best: bool) -> tuple["Halves", "Task"]:
 
 def _cell(text: str) -> str:
     """Pasted into a spreadsheet, it starts neither a formula nor a quotation that swallows other cells."""
-    cell = _one_line(text)
+    cell = printable(text)
     return f"'{cell}" if cell.startswith(('"', " ")) else to_cell(cell)
-
-
-def _one_line(text: object) -> str:
-    """Spell out what would break a row or steer the terminal, and bytes that are not text."""
-    return "".join(
-        ascii(character)[1:-1] if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") else character
-        for character in str(text)
-    )

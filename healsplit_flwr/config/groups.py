@@ -1,8 +1,8 @@
 """Settings of the data, the model, training and the attacks."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from healsplit_flwr.config.base import Group, Options, whole_number
 
@@ -41,6 +41,23 @@ class Columns(Group):
     """Of the rows' names."""
     ignore: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
     """Columns to leave out."""
+    numbers: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
+    """Columns that hold numbers, whatever they look like."""
+    categories: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
+    """That hold categories, such as postcodes."""
+    dates: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
+    """That hold dates."""
+
+    @property
+    def types(self) -> dict[str, Any]:
+        declared = {"number": self.numbers, "category": self.categories, "date": self.dates}
+        return {name: kind for kind, names in declared.items() for name in names}
+
+    @model_validator(mode="after")
+    def _one_type_each(self) -> Self:
+        if len(self.types) < sum(len({*names}) for names in (self.numbers, self.categories, self.dates)):
+            raise ValueError("name a column in only one of numbers, categories and dates")
+        return self
 
 
 class DataSettings(Group):

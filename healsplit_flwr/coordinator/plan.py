@@ -15,6 +15,7 @@ from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.config.settings import Link, is_own_data
 from healsplit_flwr.coordinator.model import Describe, fitted_to_model, prepare_model
 from healsplit_flwr.coordinator.queries import describe_shards
+from healsplit_flwr.coordinator.reading import describe_reading, skipped_warnings
 from healsplit_flwr.data.dataset import Dataset, Subset
 from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.data.lots import lots_for
@@ -62,6 +63,8 @@ class Plan:
     warnings: list[str]
     source: ModelSettings
     """The model, as this host finds it."""
+    listing: Sequence[str] = ()
+    """What was read as what."""
 
     @property
     def mode(self) -> Mode:
@@ -113,7 +116,8 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     task, halves, attacks = start.task, start.halves, build_attacks(settings, start.task)
     if not start.mode.trains_client:
         check_frozen(settings)
-    dataset = load_dataset(shared, progress).for_task(task)
+    reading = describe_reading(loaded := load_dataset(shared, progress), start)
+    dataset = loaded.for_task(task)
     dealt = partition(dataset, shared)
     largest, names = max(map(len, dealt.clients)), dealt.names
     sent = min(largest, settings.samples_per_round or largest) * settings.local_epochs
@@ -121,6 +125,7 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     settings.limits.require_round_fits(max(sent, largest) if start.mode.held else sent, halves.sample_bytes)
     shards = {name: shard for shard, name in enumerate(names) if len(dealt.clients[shard])}
     warnings = [*dataset.notes, *untrained_classes(dataset, dealt.clients), *_too_few(settings, len(shards))]
+    warnings += [*reading.warnings, *skipped_warnings(dataset)]
     if empty := [name for name in names if name not in shards]:
         warnings.append(
             f"{len(empty)} of the clients got no samples and take no part: {', '.join(empty[:10])}."
@@ -140,7 +145,18 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     )
     new_strategy = choose_strategy(settings, clients=len(shards), attackers=population.active)
     root = _root(settings, task, dataset.subset(dealt.root), warnings)
-    return Plan(settings, task, halves, new_strategy, dataset, root, population, warnings, start.source)
+    return Plan(
+        settings,
+        task,
+        halves,
+        new_strategy,
+        dataset,
+        root,
+        population,
+        warnings,
+        start.source,
+        reading.listing,
+    )
 
 
 def choose_deployed(settings: Settings, sites: Sequence[str]) -> Callable[[Federation], SplitStrategy]:
@@ -162,20 +178,24 @@ def plan_deployment(
     new_strategy = choose_deployed(settings, sites)
     start = prepare_model(fitted_to_model(settings), describe)
     settings, shared = start.settings, start.settings.for_clients()
-    task, dataset, root = start.task, None, None
+    task, loaded, dataset, root = start.task, None, None, None
     if settings.evaluation == "central" or shared.root_samples:
-        dataset = load_dataset(shared, progress).for_task(task)
+        dataset = (loaded := load_dataset(shared, progress)).for_task(task)
         order = torch.randperm(len(dataset.train), generator=generator(settings.seed, "root"))
         if dataset.keys is not None:
             order = torch.from_numpy(lots_for(dataset, settings.seed, "root").random().argsort(kind="stable"))
         root = dataset.subset(dataset.train[order[: shared.root_samples].numpy()])
     halves, warnings = start.halves, _too_few(settings, len(sites))
+    reading = describe_reading(loaded, start)
+    warnings += [*loaded.notes, *reading.warnings, *skipped_warnings(loaded)] if loaded else []
     if settings.corrections:
         warnings.append(
             "corrections apply only to the coordinator's data. A site names its own in site.toml."
         )
     trusted = _root(settings, task, root, warnings)
-    return Plan(settings, task, halves, new_strategy, dataset, trusted, None, warnings, start.source)
+    return Plan(
+        settings, task, halves, new_strategy, dataset, trusted, None, warnings, start.source, reading.listing
+    )
 
 
 def _root(settings: Settings, task: Task, drawn: Subset | None, warnings: list[str]) -> Subset | None:

@@ -12,7 +12,7 @@ from healsplit_flwr.config import Settings
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.data.partitions import partition
-from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.errors import HealSplitError, printable
 from healsplit_flwr.strategy.replies import failure
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.polling import send_and_receive
@@ -37,7 +37,7 @@ def describe_sites(grid: Grid, nodes: Mapping[str, int], settings: Settings, tas
 
     summaries, causes = _ask(grid, nodes, messages.DESCRIBE, read, settings, task)
     for name, cause in causes.items():
-        log.warning("%s does not describe its data: %s", name, cause)
+        log.warning("%s does not describe its data: %s", name, printable(cause))
     if len(summaries) < max(1, settings.quorum * len(nodes)):
         example = ": ".join(causes.popitem()) if causes else "no site is online"
         raise HealSplitError(f"Only {len(summaries)} sites described their data. For example {example}")

@@ -43,6 +43,7 @@ class Dataset:
     identity: Identity | None = None
     keys: np.ndarray | None = None
     """They decide each sample's draws, and the order within each split. Without them, its position does."""
+    reading: Sequence[str] = ()
 
     @cached_property
     def fingerprints(self) -> Fingerprints | None:

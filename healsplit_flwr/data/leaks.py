@@ -4,16 +4,20 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.kinds.table import Frame
 from healsplit_flwr.data.source import first_few
+from healsplit_flwr.data.targets import target_warnings
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 20_000
 _LARGE_GROUP, _FEWEST_IN_GROUP = 0.2, 10
 _DISTINCT = 0.95
+_FEW_TEXTS = 10
+_IMAGE = re.compile(r"\.(?:jpe?g|jfif|png|bmp|gif|tiff?|webp|p[gp]m|dcm|dicom)$")
 _GIVEAWAY = 0.95
 """The part of the majority class's errors that one column alone removes."""
 
@@ -49,21 +53,25 @@ def label_warnings(classes: Sequence[str]) -> list[str]:
     for name in classes:
         spellings.setdefault(_meaning(name), []).append(repr(name))
     twins = first_few(" and ".join(names) for names in spellings.values() if len(names) > 1)
-    return [f"These labels look alike, but are trained as different classes: {twins}."] if twins else []
+    alike = [f"These labels look alike, but are trained as different classes: {twins}."] if twins else []
+    return alike + target_warnings(classes)
 
 
 def _meaning(label: str) -> object:
     try:
         return float(label.replace(",", "."))
     except ValueError:
-        return re.sub(r"[\s_\u200b-\u200f\ufeff]|\b-\b", "", unicodedata.normalize("NFKC", label).casefold())
+        folded = unicodedata.normalize("NFKC", label).casefold().strip(".,;:\"'")
+        return re.sub(r"[\s_\u200b-\u200f\ufeff]|\b-\b", "", folded)
 
 
-def column_warnings(columns: Mapping[str, np.ndarray], labels: Sequence[str]) -> list[str]:
+def column_warnings(frame: Frame, labels: Sequence[str]) -> list[str]:
     rows = np.arange(len(labels))[:: len(labels) // _MOST_ROWS + 1]
     classes, warnings = np.unique([labels[row] for row in rows], return_inverse=True)[1], []
-    for name, values in columns.items() if len(rows) >= _FEWEST_ROWS else ():
-        if _is_id(name, values):
+    for name, values in frame.columns.items() if len(rows) >= _FEWEST_ROWS else ():
+        if remedy := other_kind(name, values):
+            warnings.append(f"{remedy} Otherwise name it in columns.ignore.")
+        elif frame.forms[name].type != "date" and is_id(name, values):
             warnings.append(f"The column {name!r} looks like an id. Name it in columns.id or columns.ignore.")
         elif _gives_away(values[rows], classes):
             warnings.append(
@@ -73,7 +81,22 @@ def column_warnings(columns: Mapping[str, np.ndarray], labels: Sequence[str]) ->
     return warnings
 
 
-def _is_id(name: str, values: np.ndarray) -> bool:
+def other_kind(name: str, values: np.ndarray) -> str:
+    """What to do if a table's column holds the real samples: texts, or the paths of images."""
+    given = values[values != ""][:_MOST_ROWS].tolist() if values.dtype == object else []
+    if len(distinct := set(given)) <= max(_FEW_TEXTS, len(given) / 2):
+        return ""
+    if np.mean([bool(_IMAGE.search(value)) for value in distinct]) > 0.5:
+        return (
+            f"The column {name!r} lists images. To use them, name it path and the labels' column "
+            "label, and set dataset to manifest."
+        )
+    if np.mean([" " in value or not value.isascii() for value in distinct]) > 0.5:
+        return f"The column {name!r} holds texts. To use them, set columns.text to it and dataset to text."
+    return ""
+
+
+def is_id(name: str, values: np.ndarray) -> bool:
     given = values[values != ""] if values.dtype == object else values[~np.isnan(values)]
     if len(given) < _FEWEST_ROWS or len(set(given.tolist())) < _DISTINCT * len(given):
         return False

@@ -84,6 +84,7 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
         (*catalog.warnings, *group_warnings(catalog.groups), *label_warnings(task.classes)),
         identity,
         keys,
+        reading=catalog.reading,
     )
     if not settings.corrections:
         return dataset

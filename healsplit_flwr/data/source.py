@@ -19,6 +19,8 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
+FRAME = ".frame"
+"""The suffix of a DataFrame's copy in the cache."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,13 @@ class Unreadable:
     """A file or a row that cannot be used. `line` is its line in the table that holds or lists it."""
 
     path: Path
-    line: int | None
+    line: int | str | None
+    """For a DataFrame, the row's index."""
     cause: str
 
     def __str__(self) -> str:
+        if isinstance(self.line, str):
+            return f"{place(self.path, self.line)}: {self.cause}"
         return (f"line {self.line}: " if self.line else "") + f"{self.path}: {self.cause}"
 
 
@@ -69,6 +74,8 @@ class Catalog:
     declared_classes: Sequence[str] = ()
     """Classes that exist even if no sample has them."""
     warnings: Sequence[str] = ()
+    reading: Sequence[str] = ()
+    """Sentences on what was read as what."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +109,21 @@ def visible(folder: Path) -> list[Path]:
     litter = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
     found = (path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in litter)
     return sorted(found, key=lambda path: path.name)
+
+
+def called(path: Path | str) -> str:
+    """A user knows nothing of a DataFrame's copy."""
+    return (
+        f"the DataFrame {Path(path).stem}".removesuffix(" data") if str(path).endswith(FRAME) else str(path)
+    )
+
+
+def place(path: Path, line: int | str | None) -> str:
+    return called(path) + (f", row {line!r}" if isinstance(line, str) else f", line {line}" if line else "")
+
+
+def row_error(path: Path, line: int | str | None, problem: str) -> HealSplitError:
+    return HealSplitError(f"{place(path, line)}: {problem}.")
 
 
 def first_few(items: Iterable[object], limit: int = 5) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.registry import find_source, read_catalog
 from healsplit_flwr.data.source import Catalog, first_few
+from healsplit_flwr.data.targets import require_classes
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.types import Task
 
@@ -48,7 +49,9 @@ def describe_task(settings: DataSettings, catalog: Catalog | None = None) -> Tas
 def class_ids(catalog: Catalog, task: Task) -> np.ndarray:
     ids = {name: index for index, name in enumerate(task.classes)}
     if outside := sorted(set(catalog.labels) - ids.keys()):
-        where = f" (first on line {catalog.lines[catalog.labels.index(outside[0])]})" if catalog.lines else ""
+        row = catalog.labels.index(outside[0])
+        where = f" (first in {catalog.names[row]!r})" if catalog.names else ""
+        where = f" (first on line {catalog.lines[row]})" if catalog.lines else where
         names = [repr(outside[0]) + where, *map(repr, outside[1:])]
         raise HealSplitError(
             f"The data has labels that are not among the classes: {first_few(names)}. The classes are "
@@ -58,6 +61,8 @@ def class_ids(catalog: Catalog, task: Task) -> np.ndarray:
 
 
 def _classes_in(catalog: Catalog) -> tuple[str, ...]:
+    if not catalog.declared_classes:
+        require_classes(catalog)
     classes = tuple(sorted({*catalog.labels, *catalog.declared_classes}))
     seen: dict[str, str] = {}
     for name in classes:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.data.kinds.table import RULES
 from healsplit_flwr.data.kinds.text import WIDTH
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.base import Halves, evaluating
@@ -66,6 +67,7 @@ def export_model(path: Path, halves: Halves, task: Task) -> None:
     about = asdict(task) | {"layout": json.loads(task.layout or "null")}
     del about["backbone"]
     about |= {"strip": True, "max_bytes": WIDTH} if task.kind == "text" else {}
+    about |= {"rules": RULES} if task.kind == "table" else {}
     files, archive = {METADATA_FILE: json.dumps({"format": FORMAT, **about})}, io.BytesIO()
     classifier = _Classifier(halves, task)
     shapes: list[dict[int, Any]] = [{0: Dim("batch", min=1)}]

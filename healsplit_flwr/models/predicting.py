@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from healsplit_flwr.config.groups import Columns
+from healsplit_flwr.data.frames import Sheet
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.readers.unlabeled import Report, read_unlabeled
 from healsplit_flwr.models import Halves
@@ -17,7 +18,7 @@ _BATCH_SIZE = 32
 
 
 def predictions(
-    run: Path, halves: Halves, task: Task, paths: Iterable[Path], *, report: Report, warn: Report
+    run: Path, halves: Halves, task: Task, paths: Iterable[Path | Sheet], *, report: Report, warn: Report
 ) -> Iterator[tuple[str, str, float]]:
     """Yield each sample's name, class and confidence."""
     named = task.kind == "text" and (run / "run.json").exists()

@@ -14,6 +14,7 @@ from healsplit_flwr.aggregation.rules.registry import RULES, build_rule
 from healsplit_flwr.config.settings import Settings
 from healsplit_flwr.coordinator.model import InitialModel, fitted_to_model, prepare_model
 from healsplit_flwr.coordinator.plan import plan_simulation
+from healsplit_flwr.coordinator.reading import describe_reading
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.partitions import Partition, partition, untrained_classes
@@ -86,6 +87,10 @@ def _report(
         if start.task.layout:
             dataset.for_task(start.task)
             _say(console, f"The model takes {kind_of(start.task).description}.")
+        reading = describe_reading(dataset, start)
+        warnings += reading.warnings
+        for line in reading.listing:
+            _say(console, line)
         _say(
             console,
             f"Model {start.settings.model}: the cut is {shape}, {_bytes(sample_bytes)} a sample",

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
+from rich.text import Text
 
+from healsplit_flwr.errors import printable
 from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, cautions
 from healsplit_flwr.runs.findings import FINDINGS, describe_rate, describe_scores, ranked_sites
 from healsplit_flwr.runs.folder import VERDICTS, Line, RunFolder
@@ -15,11 +18,16 @@ _MOST_NAMED = 12
 _MUCH_UNJUDGED = 0.05
 
 
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text, keep="\n"), **options)
+
+
 def console(*, stderr: bool = False) -> Console:
-    """Names and paths come from users, so nothing is read as markup."""
+    """Names and paths come from users, so neither markup nor escape codes act."""
     # A notebook gets plain lines: a live bar there needs widgets, and its kernel poses as a terminal.
     terminal = False if Console().is_jupyter else None
-    return Console(
+    return _Console(
         stderr=stderr,
         markup=False,
         emoji=False,
@@ -28,6 +36,11 @@ def console(*, stderr: bool = False) -> Console:
         force_jupyter=False,
         force_terminal=terminal,
     )
+
+
+def say(lines: Iterable[str]) -> None:
+    for line in lines:
+        console().print(line)
 
 
 def warn(warnings: Iterable[str]) -> None:

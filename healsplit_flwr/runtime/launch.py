@@ -30,8 +30,9 @@ def launch(
     resume: Path | None,
     deployment: Path | None,
     progress: bool = True,
+    files: Mapping[str, Any] | None = None,
 ) -> RunFolder:
-    """Check, start and await a run. A later layer of settings overrides an earlier one."""
+    """Check, start and await a run. A later layer overrides an earlier one. A new folder gets the `files`."""
     coordinator = CoordinatorFile.read(deployment) if deployment else None
     if resume:
         if any(layer.keys() - {"rounds"} for layer in layers):
@@ -50,6 +51,8 @@ def launch(
 
             dry_run_if_needed(plan)
         folder = RunFolder.create(settings, deployed=bool(coordinator))
+        for name, content in (files or {}).items():
+            folder.write_json(name, content)
     if folder.summary() is None:
         _play(folder, plan, deployment, progress)
     return folder
@@ -118,6 +121,7 @@ def _check_plan(settings: Settings, coordinator: CoordinatorFile | None, progres
         plan = plan_simulation(settings, progress=progress)
     if progress:
         terminal.console().print(plan.headline if plan else f"{settings.strategy} on real sites: no attack.")
+        terminal.say(plan.listing if plan else ())
     if plan:
         terminal.warn(plan.warnings)
     return plan

@@ -17,8 +17,10 @@ from healsplit_flwr.attacks.hooks import AttackHooks
 from healsplit_flwr.attacks.registry import build_attacks
 from healsplit_flwr.config import AttackSettings, ModelSettings, TrainingSettings
 from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
+from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.data.partitions import round_cap
-from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.errors import HealSplitError, printable
 from healsplit_flwr.models import Halves, build_halves
 from healsplit_flwr.site.local_data import LocalData, load_local_data, local_settings
 from healsplit_flwr.support.seeds import derive_seed, generator
@@ -155,6 +157,9 @@ def prepare(content: RecordDict, site_file: str | None, own: Samples | None = No
             data = load_local_data(order.task, role, settings, messages.read_run(content), path)
         else:
             data = LocalData(own, own, 0, own)
+        if site and own is None and order.round == 1 and order.task.layout:
+            for warning in kind_of(order.task).review(load_dataset(settings).values, inherited=False):
+                log.warning("%s", printable(warning))
     cap = round_cap(settings.samples_per_round, role.shard, settings)
     training = settings.only(TrainingSettings, samples_per_round=cap)
     weights = messages.to_weights(content.array_records[messages.ARRAYS])

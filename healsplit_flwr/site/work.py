@@ -11,6 +11,7 @@ from flwr.app import ConfigRecord, MetricRecord, RecordDict
 from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.data.dataset import Subset
 from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.errors import printable
 from healsplit_flwr.site.client import log, prepare
 from healsplit_flwr.site.modes import SENDERS
 from healsplit_flwr.support.seeds import derive_seed
@@ -54,7 +55,7 @@ def describe(content: RecordDict, site_file: str | None) -> RecordDict:
     data = client.data.train
     assert isinstance(data, Subset)
     for note in data.dataset.notes:
-        log.warning("%s", note)
+        log.warning("%s", printable(note))
     summary = kind_of(client.order.task).summarize(data.dataset.values, data.indices)
     return RecordDict({messages.SUMMARY: ConfigRecord({"json": json.dumps(summary)})})
 

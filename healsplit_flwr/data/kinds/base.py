@@ -55,6 +55,14 @@ class Kind:
         """From what a reader gave to an array of stored samples."""
         return values
 
+    def listing(self) -> list[str]:
+        """Sentences on the layout, for a person."""
+        return []
+
+    def review(self, values: Any, *, inherited: bool) -> list[str]:
+        """Warnings of what `arrange` loses. An `inherited` layout was agreed on for other data."""
+        return []
+
     def show(self, stored: np.ndarray) -> Image | str:
         """One sample, for a person."""
         return np.array2string(stored, precision=3, threshold=24)

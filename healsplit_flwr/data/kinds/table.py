@@ -2,9 +2,10 @@
 
 import json
 import statistics
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -13,15 +14,44 @@ import torch
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from torch import Tensor, nn
 
+from healsplit_flwr.data.cells import BOUND, GAPS, LONGEST_NAME, as_category, date_readings, number_readings
 from healsplit_flwr.data.kinds.base import Kind
+from healsplit_flwr.data.schema import (
+    DATES,
+    FEW,
+    Form,
+    Notation,
+    Type,
+    decide_forms,
+    notation_warnings,
+    read_columns,
+)
+from healsplit_flwr.data.source import first_few
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.seeds import generator
 
-MOST_COLUMNS, MOST_CATEGORIES, LONGEST_NAME = 4096, 100, 200
+MOST_COLUMNS, MOST_CATEGORIES = 4096, 100
+RULES = {
+    "columns": "Names are compared in lower case, with _ for each run of spaces and hyphens.",
+    "gaps": sorted(GAPS),
+    "gap": "NaN, for an absent column and for a cell that is, stripped and in lower case, one of gaps.",
+    "category": (
+        "Its place in categories after str.casefold, one space for each run of white space, NFC and a cut "
+        f"to {LONGEST_NAME} letters. Else the place of the first that is the same number or date. Else -1."
+    ),
+    "number": (
+        "Its value, or the 0.3 of <0.3. The column's notation settles 1,250 and 1.250. NaN for infinity, "
+        "a spreadsheet's error and the column's own gaps."
+    ),
+    "date": "In a column whose notation is a date: days since 1970-01-01 00:00 UTC, with their fraction.",
+}
+"""For an export's description."""
 _FEWEST_VALUES, _FEWEST_OF_A_CATEGORY = 10, 5
 """A site tells nothing of fewer, so that no summary is one person's."""
 _FEWEST_SITES = 3
 _LARGEST = 1e30
+_MANY_RARE, _FAR = 0.2, 10
+_UNAGREED = {"number": (0, 1), "date": (50 * 365, 365)}
 _Name = Annotated[str, Field(max_length=LONGEST_NAME)]
 
 
@@ -31,6 +61,21 @@ class Column(BaseModel, allow_inf_nan=False):
     center: float = Field(default=0, ge=-_LARGEST, le=_LARGEST)
     scale: float = Field(default=1, ge=0, le=_LARGEST)
     categories: list[_Name] | None = None
+    notation: Notation | None = None
+    """Of its numbers or dates. Without one, each file's own holds."""
+    gaps: Annotated[list[_Name], Field(max_length=FEW)] = []
+
+    @property
+    def form(self) -> Form:
+        if self.categories is not None:
+            return Form("category")
+        return Form("date" if self.notation in DATES else "number", self.notation, tuple(self.gaps))
+
+    def is_far(self, value: float) -> bool:
+        """Never, where too few sites had the column to agree on its center and scale."""
+        return (self.center, self.scale) not in _UNAGREED.values() and abs(
+            value - self.center
+        ) > _FAR * self.scale
 
 
 _COLUMNS = TypeAdapter(dict[_Name, Column])
@@ -42,9 +87,14 @@ class Frame:
 
     columns: dict[str, np.ndarray]
     size: int
+    cells: dict[str, np.ndarray] = field(default_factory=dict)
+    """As they were written, for a model that reads a column in another way."""
+    forms: dict[str, Form] = field(default_factory=dict)
+    """How the `cells` became the `columns`."""
 
     def __getitem__(self, rows: np.ndarray) -> "Frame":
-        return Frame({name: values[rows] for name, values in self.columns.items()}, len(rows))
+        columns, cells = ({n: v[rows] for n, v in part.items()} for part in (self.columns, self.cells))
+        return Frame(columns, len(rows), cells, self.forms)
 
 
 class Table(Kind):
@@ -56,8 +106,16 @@ class Table(Kind):
 
     @property
     def description(self) -> str:
-        numbers = sum(column.categories is None for column in self.columns.values())
-        return f"rows of {numbers} numbers and {len(self.columns) - numbers} categories"
+        types = [column.form.type for column in self.columns.values()]
+        dates = f", {types.count('date')} dates" if "date" in types else ""
+        return f"rows of {types.count('number')} numbers{dates} and {types.count('category')} categories"
+
+    def listing(self) -> list[str]:
+        named = {
+            title: [repr(name) for name, column in self.columns.items() if column.form.type == kind]
+            for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories"))
+        }
+        return [f"{title}: {', '.join(names)}." for title, names in named.items() if names]
 
     def example(self, count: int) -> Tensor:
         return torch.randn(count, len(self.columns), generator=generator("example", count)).round()
@@ -66,7 +124,10 @@ class Table(Kind):
         return _Encoder(list(self.columns.values()))
 
     def summarize(self, values: Frame, rows: np.ndarray) -> Any:
-        found = {name: _summary(cells[rows]) for name, cells in values.columns.items()}
+        for form in values.forms.values():
+            if form.doubt:
+                raise HealSplitError(form.doubt)
+        found = {name: _summary(values, name, rows) for name in values.columns}
         return {name: column.model_dump(exclude_unset=True) for name, column in found.items() if column}
 
     def agree(self, summaries: Sequence[Any]) -> str:
@@ -81,43 +142,124 @@ class Table(Kind):
         if not useful:
             raise HealSplitError(
                 f"No column is left to learn from. One needs {_FEWEST_VALUES} numbers at a site, or a value "
-                f"that occurs {_FEWEST_OF_A_CATEGORY} times there. Use fewer clients, or add rows."
+                f"that occurs {_FEWEST_OF_A_CATEGORY} times there. Use fewer clients, or add rows. "
+                "For texts, set dataset to text, and name their column in columns.text."
             )
         return json.dumps(useful)
 
     def arrange(self, values: Frame) -> np.ndarray:
-        stored = np.full((values.size, len(self.columns)), np.nan, np.float32)
+        columns, causes = self._reread(values)
+        if causes:
+            raise HealSplitError(
+                f"{len(causes):,} rows do not fit the model's columns. For example, {min(causes.values())}. "
+                "Correct those cells, or leave them empty."
+            )
+        return self._stored(columns, values.size)
+
+    def review(self, values: Frame, *, inherited: bool) -> list[str]:
+        columns, reasons = self._reread(values)[0], dict[str, list[str]]()
+        for name in sorted(values.columns.keys() - self.columns.keys()):
+            why = "the earlier model does not take them" if inherited else _why_useless(values.columns[name])
+            reasons.setdefault(why, []).append(repr(name))
+        left_out = [f"Left out, because {why}: {', '.join(names)}." for why, names in reasons.items()]
+        return left_out + self._unseen(columns, 0 if inherited else _MANY_RARE)
+
+    def read_later(
+        self, cells: Mapping[str, np.ndarray], where: str
+    ) -> tuple[np.ndarray, dict[int, str], list[str]]:
+        """Return the stored rows, why some cannot be read, and warnings.
+
+        Where the layout has the notations, no row has any part in how another one is read.
+        """
+        forms = {name: self.columns[name].form for name in cells}
+        warnings = notation_warnings(cells, forms)
+        unsettled: dict[str, Type] = {name: "number" for name in cells if forms[name] == Form("number")}
+        own = decide_forms({name: cells[name] for name in unsettled}, unsettled, where)[0]
+        columns, causes = read_columns(
+            cells, forms | {name: Form("number", own[name].notation) for name in own}
+        )
+        return (
+            self._stored(columns, len(next(iter(cells.values())))),
+            causes,
+            warnings + self._unseen(columns, 0),
+        )
+
+    def _stored(self, columns: Mapping[str, np.ndarray], size: int) -> np.ndarray:
+        stored = np.full((size, len(self.columns)), np.nan, np.float32)
         for place, (name, column) in enumerate(self.columns.items()):
-            if (cells := values.columns.get(name)) is None:
-                continue
-            if column.categories is not None:
-                places = {category: number for number, category in enumerate(column.categories)} | {
-                    "": np.nan
-                }
-                texts = cells.tolist() if cells.dtype == object else map(as_category, cells.tolist())
-                stored[:, place] = [places.get(text, -1) for text in texts]
-            elif cells.dtype == object:
-                raise HealSplitError(f"The column {name!r} holds text here, and numbers at most other sites.")
-            else:
-                stored[:, place] = cells.clip(-_LARGEST, _LARGEST)
+            if (values := columns.get(name)) is not None:
+                numeric = column.categories is None
+                stored[:, place] = values.clip(-_LARGEST, _LARGEST) if numeric else _places(values, column)
         return stored
 
+    def _unseen(self, columns: Mapping[str, np.ndarray], least: float) -> list[str]:
+        """Warnings of what the model does not know. Categories count if they fill more than `least`."""
+        absent = first_few((repr(name) for name in self.columns if name not in columns), 50)
+        warnings = [f"The data lacks {absent}, which count as gaps."] if absent else []
+        for name, values in columns.items():
+            if (column := self.columns[name]).categories is not None:
+                if len(new := values[_places(values, column) < 0]) > least * len(values):
+                    warnings.append(
+                        f"In {name!r}, {len(new):,} of {len(values):,} rows have a category that the model "
+                        f"has not seen, or too rarely: {first_few(repr(n[:40]) for n in sorted(set(new)))}. "
+                        f"It knows {first_few(repr(known[:40]) for known in column.categories)}."
+                    )
+            elif len(given := values[~np.isnan(values)]) and column.is_far(middle := np.median(given)):
+                warnings.append(
+                    f"The values of {name!r} lie near {_shown(middle, column)}, and the model has seen them "
+                    f"near {_shown(column.center, column)}. Check their unit."
+                )
+        return warnings
+
+    def _reread(self, values: Frame) -> tuple[dict[str, np.ndarray], dict[int, str]]:
+        """A site's own reading stands if it has the layout's type, and the same or a proven notation."""
+
+        def stands(name: str) -> bool:
+            own, agreed = values.forms[name], self.columns[name].form
+            return own.type == agreed.type and (own.proven or agreed.notation in (None, own.notation))
+
+        again = {
+            name: cells for name, cells in values.cells.items() if name in self.columns and not stands(name)
+        }
+        columns, causes = read_columns(again, {name: self.columns[name].form for name in again})
+        return {name: own for name, own in values.columns.items() if name in self.columns} | columns, causes
+
     def show(self, stored: np.ndarray) -> str:
-        cells = (
-            f"{name}: {value:g}"
-            if column.categories is None
-            else f"{name}: {[*column.categories, 'rare'][int(value)]}"
-            for (name, column), value in zip(self.columns.items(), stored.tolist(), strict=True)
-            if not np.isnan(value)
-        )
-        return "\n".join(cells)
+        cells = zip(self.columns.items(), stored.tolist(), strict=True)
+        return "\n".join(f"{name}: {_shown(v, column)}" for (name, column), v in cells if not np.isnan(v))
 
 
-def as_category(number: float) -> str:
-    return "" if np.isnan(number) else f"{number:.15g}"
+def _shown(value: float, column: Column) -> str:
+    if column.categories is not None:
+        return [*column.categories, "rare"][int(value)]
+    return (
+        str(np.datetime64(int(np.clip(value // 1, -1e6, 3e6)), "D"))
+        if column.notation in DATES
+        else f"{value:g}"
+    )
 
 
-def _summary(cells: np.ndarray) -> Column | None:
+def _places(names: np.ndarray, column: Column) -> np.ndarray:
+    """A spreadsheet turns the code 01067 into 1067, which must stay the same category."""
+
+    def meaning(name: str) -> object:
+        values = (*number_readings(name), *date_readings(name)) if not BOUND.search(name) else ()
+        return next(((way // 2, value) for way, value in enumerate(values) if value is not None), name)
+
+    places: dict[str, float] = {name: place for place, name in enumerate(column.categories or ())}
+    alike = {meaning(name): place for name, place in reversed(places.items())}
+    places |= {name: alike.get(meaning(name), -1) for name in set(names) - places.keys()} | {"": np.nan}
+    return np.array([places[name] for name in names.tolist()], np.float32)
+
+
+def _why_useless(values: np.ndarray) -> str:
+    if values.dtype == object and (values != "").any():
+        return f"they are not numbers or dates, and no site has a value {_FEWEST_OF_A_CATEGORY} times"
+    return f"no site has {_FEWEST_VALUES} values in them"
+
+
+def _summary(values: Frame, name: str, rows: np.ndarray) -> Column | None:
+    cells = values.columns[name][rows]
     if cells.dtype == object:
         names, counts = np.unique(cells[cells != ""], return_counts=True)
         common = [
@@ -129,7 +271,13 @@ def _summary(cells: np.ndarray) -> Column | None:
     low, middle, high = np.quantile(numbers, [0.25, 0.5, 0.75])
     scale = float(f"{(high - low) / 1.35 or np.abs(numbers - middle).mean() * 2:.2g}")
     # Rounded, because a median is some row's own value.
-    return Column(center=round(middle / scale * 4) / 4 * scale if scale else 0, scale=scale)
+    column = Column(center=round(middle / scale * 4) / 4 * scale if scale else 0, scale=scale)
+    if form := values.forms.get(name):
+        column.notation = form.notation
+        if form.gaps:
+            words = Counter(map(as_category, values.cells[name][rows[np.isnan(cells)]]))
+            column.gaps = [word for word in form.gaps if words[word] >= _FEWEST_OF_A_CATEGORY]
+    return column
 
 
 def _agreed(reports: list[Column], fewest: int) -> Column:
@@ -137,10 +285,19 @@ def _agreed(reports: list[Column], fewest: int) -> Column:
     if 2 * len(numeric) <= len(reports):
         named = (name for column in reports for name in (column.categories or [])[:MOST_CATEGORIES])
         return Column(categories=sorted(set(named)))
+    dated = 2 * sum(column.notation in DATES for column in numeric) > len(numeric)
+    numeric = [column for column in numeric if (column.notation in DATES) == dated]
     # Among fewer, one site would set the median. The encoding's logarithm then has to do alone.
     if len(varied := [column for column in numeric if column.scale > 1 / _LARGEST]) < fewest:
-        return Column(center=0, scale=1)
-    return Column(**{key: statistics.median(getattr(c, key) for c in varied) for key in ("center", "scale")})
+        center, scale = _UNAGREED["date" if dated else "number"]
+    else:
+        center, scale = (statistics.median(getattr(c, key) for c in varied) for key in ("center", "scale"))
+    agreed = Column(center=center, scale=scale)
+    if notations := sorted(column.notation for column in numeric if column.notation):
+        agreed.notation = statistics.mode(notations)
+    if words := Counter(word for column in numeric for word in sorted({*column.gaps})):
+        agreed.gaps = sorted(word for word, _ in words.most_common(FEW))
+    return agreed
 
 
 class _Encoder(nn.Module):

@@ -12,6 +12,7 @@ import torch
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.identity import of_bytes, of_texts
 from healsplit_flwr.data.source import SPLIT_NAMES, Catalog, Loaded, Source, data_path
+from healsplit_flwr.data.targets import MEASUREMENTS, SEVERAL_LABELS
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.plugins import load_reference
 from healsplit_flwr.support.seeds import seeded
@@ -62,7 +63,7 @@ def _catalog(parts: list[tuple[Any, str, str]], name: str) -> Catalog:
                     )
                 labels.append(_label(label))
             except Exception as error:
-                raise HealSplitError(f"{name}, sample {where}: {type(error).__name__}: {error}.") from error
+                raise HealSplitError(f"{name}, sample {where}: {type(error).__name__}: {error}") from error
             places.append((part, row))
             splits.append(split)
             sites.append(site)
@@ -82,9 +83,10 @@ def _content(part: Any, row: int) -> int:
 
 
 def _label(label: Any) -> str:
-    value = label.item() if hasattr(label, "item") else label
-    if isinstance(value, float) and not value.is_integer():
-        raise ValueError(f"the label {value} is no whole number or text")
+    if isinstance(label, list | tuple) or np.prod(getattr(label, "shape", ())) != 1:
+        raise ValueError(f"its label is a list. {SEVERAL_LABELS}")
+    if isinstance(value := label.item() if hasattr(label, "item") else label, float) and value % 1 != 0:
+        raise ValueError(f"the label {value} is no whole number or text. {MEASUREMENTS}")
     return value if isinstance(value, str) else str(int(value))
 
 

@@ -1,119 +1,172 @@
-"""A user's texts or table: a file of records, or a folder with one for each split."""
+"""A user's texts or table: one file, or a folder with one for each split."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from healsplit_flwr.config.groups import Columns, DataSettings
-from healsplit_flwr.data.kinds.table import LONGEST_NAME, MOST_COLUMNS, Frame
+from healsplit_flwr.data.cells import LONGEST_NAME, as_text
+from healsplit_flwr.data.frames import column_name
+from healsplit_flwr.data.kinds.table import MOST_COLUMNS, Frame
 from healsplit_flwr.data.kinds.text import WIDTH, as_bytes
 from healsplit_flwr.data.leaks import column_warnings
-from healsplit_flwr.data.readers.numbers import typed_columns
-from healsplit_flwr.data.readers.records import read_records, record_files
-from healsplit_flwr.data.readers.tables import CONTROL, column_name, row_error
-from healsplit_flwr.data.source import SPLIT_NAMES, Catalog, Loaded, Source, Unreadable, data_path, first_few
+from healsplit_flwr.data.readers.tables import CONTROL, SUFFIXES, read_sheet, require_columns
+from healsplit_flwr.data.schema import Type, decide_forms, read_columns
+from healsplit_flwr.data.source import (
+    FRAME,
+    SPLIT_NAMES,
+    Catalog,
+    Loaded,
+    Source,
+    Unreadable,
+    called,
+    data_path,
+    first_few,
+    row_error,
+    visible,
+)
 from healsplit_flwr.errors import HealSplitError, unknown_name
 
-_EXPECTED = "a CSV, JSON Lines, Parquet or Excel file, or a folder with train and test files"
+_SPLITS = SPLIT_NAMES | {"dev": "validation"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Rows:
-    """All files' records, one below the other."""
+    """All files' rows, one below the other."""
 
     path: Path
-    columns: dict[str, list[str]]
-    files: list[Path]
-    lines: list[int]
-    splits: list[str]
-    bad: list[Unreadable]
     roles: dict[str, str]
+    cells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    files: list[Path] = field(default_factory=list)
+    types: dict[str, Type] = field(default_factory=dict)
+    bad: list[Unreadable] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def role(self, role: str) -> list[str]:
-        return self.columns.get(self.roles[role]) or [""] * len(self.lines)
+        name = self.roles[role]
+        return [*map(as_text, self.cells[name].tolist())] if name in self.cells else [""] * len(self.files)
 
 
 def roles_of(columns: Columns) -> dict[str, str]:
-    return {role: column_name(name) for role, name in columns if role != "ignore"}
+    return {role: column_name(name) for role, name in columns if isinstance(name, str)}
+
+
+def table_files(path: Path) -> tuple[dict[Path, str], list[str]]:
+    """A file, or a folder's files with the split that each one's name gives, and the names of the others."""
+    if not path.is_dir():
+        return {path: ""}, []
+    entries = [entry for entry in visible(path) if entry.name[:2] != "~$"]
+    files = [file for file in entries if file.suffix.lower() in (*SUFFIXES, FRAME)]
+    named = {file: split for file in files if (split := _split_of(file))}
+    if "train" not in named.values() and (named or len(files) != 1):
+        raise HealSplitError(
+            f"{path} needs a file named train, and may have test and validation, ending in one of "
+            f"{', '.join(SUFFIXES)}. It has {first_few(e.name for e in entries) or 'none'}. Or set "
+            "data-dir to one file."
+        )
+    named = named or {files[0]: ""}
+    return named, [entry.name for entry in entries if entry not in named]
+
+
+def _split_of(file: Path) -> str:
+    words = sorted(column_name(file.stem.replace(".", " ")).split("_"), key="dev".__eq__)
+    return next((_SPLITS[word] for word in words if word in _SPLITS), "")
 
 
 def _gather(settings: DataSettings, needed: Sequence[str]) -> _Rows:
-    path, roles = data_path(settings, _EXPECTED), roles_of(settings.columns)
-    rows = _Rows(path, {}, [], [], [], [], roles)
-    for file, split in record_files(path):
-        found = read_records(file, [roles[role] for role in needed], fewest=len(needed))
-        for name in dict.fromkeys([*rows.columns, *found.columns]):
-            column = rows.columns.setdefault(name, [""] * len(rows.lines))
-            column += found.columns.get(name) or [""] * len(found.lines)
-        rows.files.extend([file] * len(found.lines))
-        rows.splits.extend([split] * len(found.lines))
-        rows.lines.extend(found.lines)
-        rows.bad.extend(found.bad)
-    asked = [
-        name for role, name in roles.items() if getattr(settings.columns, role) != getattr(Columns(), role)
-    ]
-    for name in (*asked, *map(column_name, settings.columns.ignore)):
-        if name and name not in rows.columns:
-            raise unknown_name(f"column of {path.name}", name, rows.columns)
-    if not rows.lines:
-        raise HealSplitError(f"{path} has a header but no rows that can be read. {first_few(rows.bad, 1)}")
+    path = data_path(
+        settings, "a CSV, JSON Lines, Parquet or Excel file, or a folder with train and test files"
+    )
+    rows, (files, others) = _Rows(path, roles_of(settings.columns)), table_files(path)
+    rows.warnings += [f"Left out, as no table of a split: {first_few(others, 50)}."] * bool(others)
+    parts, wanted, label = [], [rows.roles[role] for role in needed], rows.roles["label"]
+    for file, split in files.items():
+        sheet = read_sheet(file, wanted)
+        given = {*map(as_text, sheet.cells.loc[:, sheet.cells.columns == label].to_numpy().ravel().tolist())}
+        if (
+            split in ("validation", "test")
+            and not sheet.bad
+            and (given <= {"", "?"} or (given == {"-1"} and len(sheet.cells) > 30))
+        ):
+            rows.warnings.append(
+                f"{file.name} has no labels in {label!r}, and is left out. predict labels it."
+            )
+            continue
+        require_columns(sheet, wanted, fewest=len(needed))
+        if (sheet.cells.loc[:, sheet.cells.columns == ""] != "").any(axis=None):
+            rows.warnings.append(f"A column of {file.name} has no name, and is left out.")
+        parts.append(sheet.cells.drop(columns="", errors="ignore"))
+        rows.files += [file] * len(sheet.cells)
+        rows.types |= dict.fromkeys(sheet.categories, "category")
+        rows.bad += sheet.bad
+        rows.warnings += sheet.left_out
+    rows.cells = pd.concat(parts)
+    if uneven := [repr(name) for name in rows.cells if not all(name in part for part in parts)]:
+        rows.warnings.append(f"Some of the files lack {first_few(uneven, 50)}, which count as gaps there.")
+    asked = settings.columns.model_dump(by_alias=False, exclude_defaults=True).values()
+    for name in (column_name(n) for names in asked for n in ([names] if isinstance(names, str) else names)):
+        if name and name not in rows.cells:
+            raise unknown_name(f"column of {called(path)}", name, rows.cells.columns)
+    if not rows.files:
+        raise HealSplitError(
+            f"{called(path)} has a header but no rows that can be read. {first_few(rows.bad, 1)}"
+        )
     return rows
 
 
 def _catalog(
-    rows: _Rows, values: np.ndarray | Frame, causes: Mapping[int, str], warnings: list[str]
+    rows: _Rows, values: np.ndarray | Frame, causes: Mapping[int, str], used: Sequence[str]
 ) -> Catalog:
-    labels, causes = _names(rows, "label"), dict(causes)
-    for row, label in enumerate(labels):
-        if label in ("", "?"):
-            causes[row] = f"the column {rows.roles['label']!r} is empty"
-    splits = rows.splits
-    if not any(splits) and any(written := rows.role("split")):
-        splits = [SPLIT_NAMES.get(split.lower(), "") for split in written]
-        causes |= {
-            row: f"the split {written[row]!r} is not train, validation or test"
-            for row, s in enumerate(splits)
-            if not s
-        }
-    kept = [row for row in range(len(labels)) if row not in causes]
-    names = rows.role("id") if rows.roles["id"] else _places(rows)
-    if len({names[row] for row in kept}) < len(kept):
-        raise HealSplitError(
-            f"The column {rows.roles['id']!r} of {rows.path} repeats. For that, use columns.group."
-        )
-    bad = [*rows.bad, *(Unreadable(rows.files[row], rows.lines[row], cause) for row, cause in causes.items())]
+    labels, lines, causes = _names(rows, "label"), rows.cells.index.tolist(), dict(causes)
+    causes |= {
+        row: f"the column {rows.roles['label']!r} is empty" for row, n in enumerate(labels) if n in ("", "?")
+    }
+    by_file = {file: _split_of(file) if rows.path.is_dir() else "" for file in set(rows.files)}
+    if not any(splits := [by_file[file] for file in rows.files]) and any(written := rows.role("split")):
+        splits = [_SPLITS.get(split.lower(), "") for split in written]
+        unknown = (row for row, split in enumerate(splits) if not split)
+        causes |= {row: f"the split {written[row]!r} is not train, validation or test" for row in unknown}
+    bad = [*rows.bad, *(Unreadable(rows.files[row], lines[row], cause) for row, cause in causes.items())]
+    if not (kept := [row for row in range(len(labels)) if row not in causes]):
+        raise HealSplitError(f"No row of {called(rows.path)} can be used. For example, {bad[0]}.")
+    numbered = isinstance(lines[0], int)
+    names = [
+        f"{f.name}:{n}" if numbered and f != rows.path else str(n)
+        for f, n in zip(rows.files, lines, strict=True)
+    ]
+    names = rows.role("id") if rows.roles["id"] else names
+    if rows.roles["id"] and len({names[row] for row in kept}) < len(kept):
+        raise HealSplitError(f"The column {rows.roles['id']!r} repeats. For that, use columns.group.")
 
     def taken(column: Sequence[str]) -> list[str]:
         return [column[row] for row in kept] if any(column) else []
 
-    if not kept:
-        raise HealSplitError(f"No row of {rows.path} can be used. For example, {bad[0]}.")
+    roles = {name: role for role, name in rows.roles.items() if name in rows.cells}
+    unused = first_few(map(repr, sorted({*rows.cells} - {*roles, *used})), 200)
     catalog = Catalog(
         Loaded(values[np.array(kept)], sorted(bad, key=lambda problem: (problem.path, problem.line))),
         labels=taken(labels),
         splits=taken(splits),
         groups=taken(_names(rows, "group")),
         sites=taken(_names(rows, "site")),
-        lines=[rows.lines[row] for row in kept],
+        lines=[lines[row] for row in kept if numbered],
         names=taken(names),
         true_labels=taken(_names(rows, "true_label")),
-        warnings=warnings,
+        warnings=rows.warnings,
+        reading=[
+            f"Read from {first_few((called(f.name) for f in sorted(by_file)), 50)}: "
+            + ", ".join(f"{name!r} is the {role.replace('_', ' ')}" for name, role in roles.items())
+            + (f". Not used: {unused}." if unused else ".")
+        ],
     )
     sides = {(group, split) for group, split in zip(catalog.groups, catalog.splits, strict=False) if group}
     if (torn := len(sides) - len({group for group, _ in sides})) > 0:
-        warnings.append(f"{torn:,} groups lie in more than one split, which flatters the test score.")
+        rows.warnings.append(f"{torn:,} groups lie in more than one split, which flatters the test score.")
     return catalog
-
-
-def _places(rows: _Rows) -> list[str]:
-    several = rows.path.is_dir()
-    return [
-        f"{file.name}:{line}" if several else str(line)
-        for file, line in zip(rows.files, rows.lines, strict=True)
-    ]
 
 
 def _names(rows: _Rows, role: str) -> list[str]:
@@ -125,32 +178,34 @@ def _names(rows: _Rows, role: str) -> list[str]:
         if CONTROL.search(name) or other != name:
             problem = "holds a control character" if other == name else f"differs from {other!r} only in case"
             row = cells.index(cell)
-            raise row_error(rows.files[row], rows.lines[row], f"the {role} {name[:80]!r} {problem}")
+            raise row_error(rows.files[row], rows.cells.index[row], f"the {role} {name[:80]!r} {problem}")
     return [spelled[cell] for cell in cells]
 
 
 def _read_text(settings: DataSettings, progress: bool) -> Catalog:
-    rows = _gather(settings, ("text", "label"))
-    texts, warnings = rows.role("text"), []
+    texts = (rows := _gather(settings, ("text", "label"))).role("text")
     if long := sum(len(text.encode(errors="replace")) > WIDTH for text in texts):
-        warnings.append(f"Of {long:,} texts, only the first {WIDTH:,} bytes are read.")
+        rows.warnings.append(f"Of {long:,} texts, only the first {WIDTH:,} bytes are read.")
     empty = {row: f"the column {rows.roles['text']!r} is empty" for row, text in enumerate(texts) if not text}
-    return _catalog(rows, as_bytes(texts), empty, warnings)
+    return _catalog(rows, as_bytes(texts), empty, ())
 
 
 def _read_table(settings: DataSettings, progress: bool) -> Catalog:
-    rows = _gather(settings, ("label",))
-    others = {name for role, name in rows.roles.items() if role != "text"} | {
-        *map(column_name, settings.columns.ignore)
-    }
-    features = {name: cells for name, cells in rows.columns.items() if name not in others}
-    if not 1 <= len(features) <= MOST_COLUMNS or max(map(len, features)) > LONGEST_NAME:
+    rows, chosen = _gather(settings, ("label",)), settings.columns
+    del rows.roles["text"]
+    others = {*rows.roles.values(), *map(column_name, chosen.ignore)}
+    cells = {name: rows.cells[name].to_numpy() for name in sorted(rows.cells) if name not in others}
+    if not 1 <= len(cells) <= MOST_COLUMNS or max(map(len, cells)) > LONGEST_NAME:
         raise HealSplitError(
-            f"{rows.path} needs 1 to {MOST_COLUMNS:,} columns beside the label, with names of at most "
-            f"{LONGEST_NAME} letters. It has {len(features):,}."
+            f"{called(rows.path)} needs 1 to {MOST_COLUMNS:,} columns beside the label, with names of at "
+            f"most {LONGEST_NAME} letters. It has {len(cells):,}."
         )
-    typed, causes = typed_columns(features, rows.path)
-    return _catalog(rows, Frame(typed, len(rows.lines)), causes, column_warnings(typed, rows.role("label")))
+    declared = rows.types | {column_name(name): kind for name, kind in chosen.types.items()}
+    forms, remarks = decide_forms(cells, declared, called(rows.path))
+    columns, causes = read_columns(cells, forms)
+    frame = Frame(columns, len(rows.files), cells, forms)
+    rows.warnings += [*remarks, *column_warnings(frame, rows.role("label"))]
+    return _catalog(rows, frame, causes, [*cells])
 
 
 TEXT = Source("Your texts, in a file with the columns text and label", _read_text, kind="text")

@@ -1,18 +1,26 @@
-"""Tables of text as people and spreadsheets save them, with the line that each row stands on."""
+"""The one reader of tables, whether they hold samples, list images or mark corrections."""
 
-import csv
-import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from healsplit_flwr.data.cells import as_text
+from healsplit_flwr.data.frames import Sheet, read_stored_sheet
+from healsplit_flwr.data.readers.formats import read_delimited, read_json_lines, read_parquet, read_workbook
+from healsplit_flwr.data.source import FRAME, called, first_few, row_error
 from healsplit_flwr.errors import HealSplitError
 
-_SEPARATORS = ",;\t|"
-HEADER_WITHIN = 50
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_FORMATS = {
+    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
+    ".parquet": read_parquet,
+    **dict.fromkeys((".xlsx", ".xlsm"), read_workbook),
+    FRAME: lambda path, *_: read_stored_sheet(path),
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,31 @@ class NoHeader(HealSplitError):
     """No line names the required columns."""
 
 
+def read_sheet(path: Path, wanted: Collection[str], *, ragged: bool = False) -> Sheet:
+    """Read the rows below the first line that names the most `wanted` columns."""
+    if (suffix := path.suffix.lower()) in (".xls", ".ods", ".json", ".gz", ".zip"):
+        raise HealSplitError(f"{path} is not read. Save it as one of {', '.join(SUFFIXES)}.")
+    path.open("rb").close()  # So that a file that is missing or forbidden is not called damaged.
+    try:
+        return _FORMATS.get(suffix, read_delimited)(path, wanted, ragged)
+    except HealSplitError:
+        raise
+    except Exception as error:  # A damaged file fails in many ways.
+        problem = "too large for this machine" if isinstance(error, MemoryError) else "damaged"
+        raise HealSplitError(f"{path} is {problem}, or is no {suffix} file. Save it again.") from error
+
+
+def require_columns(sheet: Sheet, wanted: Collection[str], *, fewest: int) -> None:
+    header = sheet.cells.columns
+    if len({*wanted} & {*header}) < fewest:
+        raise NoHeader(
+            f"{called(sheet.path)} has no column {first_few(repr(n) for n in wanted if n not in header)}. It "
+            f"has {first_few((name[:60] for name in header if name), 30) or 'none'}. Name yours in a setting "
+            f"such as columns.label. {' '.join(sheet.left_out)} {first_few(sheet.bad, 1)}".strip()
+        )
+    _require_distinct(sheet, {*header} - {""})
+
+
 def read_table(
     path: Path,
     required: Sequence[str],
@@ -34,30 +67,20 @@ def read_table(
     may_be_blank: Sequence[str] = (),
     may_be_empty: bool = False,
 ) -> list[Row]:
-    """Read the rows below the first line that names the `required` columns. Every value stays text."""
-    text = read_text(path)
-    separator, header_line, header = _find_header(path, text, required)
-    wanted = [*required, *optional]
-    if twice := [name for name in wanted if header.count(name) > 1]:
-        raise row_error(path, header_line, f"two columns are named {twice[0]!r}. Rename or remove one")
-    rows = []
-    for line, cells in records(path, text, separator, header_line):
-        if not any(cells) or [column_name(cell) for cell in cells] == header:
-            continue
-        if any(cells[len(header) :]):
-            problem = (
-                f"there are more values than columns. Put quotes around a value with {separator!r} in it"
-            )
-            raise row_error(path, line, problem)
-        named = dict(zip(header, cells, strict=False))
-        values = {name: named.get(name, "") for name in wanted}
+    """Read a list of images or of corrections. Every value stays text, and any bad row is an error."""
+    sheet, wanted, rows = _with_header(path, required), [*required, *optional], []
+    _require_distinct(sheet, wanted)
+    for problem in sheet.bad:
+        raise row_error(path, problem.line, problem.cause)
+    given = sheet.cells.loc[:, sheet.cells.columns.isin(wanted)].reindex(columns=wanted, fill_value="")
+    for line, *cells in given.itertuples(name=None):
+        values = dict(zip(wanted, map(as_text, cells), strict=True))
         if blank := [name for name in required if not values[name] and name not in may_be_blank]:
             raise row_error(path, line, f"the column {blank[0]!r} is empty. Fill it in or remove the row")
-        if any("\n" in value for value in values.values()):
-            raise row_error(path, line, "a value runs over several lines. Check the quotation marks")
         for name, value in values.items():
-            # It cannot be seen, and would silently make a second class, group or site.
-            if CONTROL.search(value):
+            if "\n" in value:
+                raise row_error(path, line, "a value runs over several lines. Check the quotation marks")
+            if CONTROL.search(value):  # It cannot be seen, and would silently make a second class or site.
                 raise row_error(path, line, f"the {name} {value!r} holds a control character. Remove it")
         rows.append(Row(line, values))
     if not rows and not may_be_empty:
@@ -66,7 +89,7 @@ def read_table(
 
 
 def header_of(path: Path, required: Sequence[str]) -> list[str]:
-    return _find_header(path, read_text(path), required)[2]
+    return _with_header(path, required).cells.columns.tolist()
 
 
 def names_in(path: Path, rows: Sequence[Row], column: str) -> list[str]:
@@ -80,54 +103,19 @@ def names_in(path: Path, rows: Sequence[Row], column: str) -> list[str]:
     return names
 
 
-def row_error(path: Path, line: int, problem: str) -> HealSplitError:
-    return HealSplitError(f"{path}, line {line}: {problem}.")
+def _with_header(path: Path, required: Sequence[str]) -> Sheet:
+    sheet = read_sheet(path, required, ragged=True)
+    if not {*required} <= {*(header := sheet.cells.columns)}:
+        found = f"It has {first_few((name[:60] for name in header), 30)}" if any(header) else "It is empty"
+        raise NoHeader(
+            f"{path} has no header with the columns {', '.join(required)}. {found}. "
+            "Name the columns in the first row, separated by commas, semicolons or tabs."
+        )
+    return sheet
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8").replace("\ufeff", "")  # Joined files have several.
-    except UnicodeDecodeError as error:
-        raise HealSplitError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-
-
-def column_name(cell: str) -> str:
-    return "_".join(cell.lower().replace("-", " ").split())
-
-
-def separated(text: str) -> Iterator[tuple[str, int, list[str]]]:
-    """Each of the first lines under each separator: the separator, the line's number and its cells."""
-    for number, line in enumerate(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN], 1):
-        for separator in _SEPARATORS:
-            yield (
-                separator,
-                number,
-                next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []),
-            )
-
-
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The separator is whichever one makes a line name the required columns, so nothing is guessed."""
-    for separator, number, cells in separated(text):
-        if set(required) <= set(header := [column_name(cell) for cell in cells]):
-            return separator, number, header
-    first = next((line for line in text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN] if line.strip()), "")
-    found = f"It begins with {first[:100]!r}" if first else "It is empty"
-    raise NoHeader(
-        f"{path} has no header with the columns {', '.join(required)}. {found}. "
-        "Name the columns in the first row, separated by commas, semicolons or tabs."
-    )
-
-
-def records(path: Path, text: str, separator: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
-    body = io.StringIO(text).readlines()[header_line:]
-    # Spaces after a closing quote are harmless at the end of a line; strict parsing would refuse them.
-    lines = (line.rstrip(" \n") + "\n" for line in body)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = header_line + 1
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise row_error(path, line, f"{error}. Check the quotation marks") from error
+def _require_distinct(sheet: Sheet, names: Collection[str]) -> None:
+    if twice := [name for name, count in Counter(sheet.cells.columns).items() if count > 1 and name in names]:
+        raise row_error(
+            sheet.path, sheet.header_line, f"two columns are named {twice[0]!r}. Rename or remove one"
+        )

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from healsplit_flwr.config.groups import Columns
+from healsplit_flwr.data.cells import as_text
+from healsplit_flwr.data.frames import Sheet, column_name
 from healsplit_flwr.data.kinds import kind_of
-from healsplit_flwr.data.kinds.table import Frame, Table
+from healsplit_flwr.data.kinds.table import Table
 from healsplit_flwr.data.kinds.text import as_bytes
 from healsplit_flwr.data.readers.folder import files_below
 from healsplit_flwr.data.readers.images import UnreadableImage, is_image, read_image
-from healsplit_flwr.data.readers.numbers import typed_columns
-from healsplit_flwr.data.readers.records import Records, read_records
-from healsplit_flwr.data.readers.rows import roles_of
-from healsplit_flwr.data.source import first_few
+from healsplit_flwr.data.readers.tables import read_sheet, require_columns
+from healsplit_flwr.data.source import called, place
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.types import Task
 
@@ -24,15 +24,17 @@ Report = Callable[[str], None]
 Named = Iterator[tuple[str, Tensor]]
 
 
-def read_unlabeled(path: Path, task: Task, columns: Columns, *, report: Report, warn: Report) -> Named:
+def read_unlabeled(
+    path: Path | Sheet, task: Task, columns: Columns, *, report: Report, warn: Report
+) -> Named:
     """Yield each stored sample with its name. What cannot be read is reported, and the rest goes on."""
     try:
-        if task.kind == "image":
+        if isinstance(path, Sheet) or task.kind in ("text", "table"):
+            yield from _rows(path, task, column_name(columns.text), report, warn)
+        elif task.kind == "image":
             yield from _images(path, task, report)
-        elif task.kind == "tensor":
-            yield from _arrays(path, task)
         else:
-            yield from _rows(path, task, roles_of(columns), report, warn)
+            yield from _arrays(path, task)
     except OSError as error:
         report(f"Cannot search {path}: {error.filename}: {error.strerror}.")
 
@@ -54,7 +56,7 @@ def _arrays(path: Path, task: Task) -> Named:
     try:
         values = torch.from_numpy(np.load(path)).to(example.dtype)
     except (EOFError, TypeError, ValueError) as error:
-        raise HealSplitError(f"{path} is no .npy file of numbers: {error}") from error
+        raise HealSplitError(f"{path} is no .npy file of numbers. Write one with numpy.save.") from error
     if values.shape[1:] != example.shape[1:]:
         raise HealSplitError(
             f"{path} has the shape {tuple(values.shape)}. Give rows of {kind_of(task).description}."
@@ -62,28 +64,22 @@ def _arrays(path: Path, task: Task) -> Named:
     return ((f"{path}:{row}", sample) for row, sample in enumerate(values))
 
 
-def _rows(path: Path, task: Task, roles: dict[str, str], report: Report, warn: Report) -> Named:
-    if isinstance(kind := kind_of(task), Table):
-        found = read_records(path, list(kind.columns), fewest=1)
-        values, causes = _table(found, kind, warn)
+def _rows(data: Path | Sheet, task: Task, text: str, report: Report, warn: Report) -> Named:
+    wanted = list(kind.columns) if isinstance(kind := kind_of(task), Table) else [text]
+    sheet = data if isinstance(data, Sheet) else read_sheet(data, wanted)
+    require_columns(sheet, wanted, fewest=1)
+    cells = {name: sheet.cells[name].to_numpy() for name in wanted if name in sheet.cells}
+    if isinstance(kind, Table):
+        values, causes, warnings = kind.read_later(cells, called(sheet.path))
     else:
-        found = read_records(path, [roles["text"]], fewest=1)
-        texts = found.columns[roles["text"]]
-        values = as_bytes(texts)
-        causes = {row: "its text is empty" for row, text in enumerate(texts) if not text}
-    for problem in found.bad:
-        report(f"Cannot read {path}, line {problem.line}: {problem.cause}.")
-    for row, line in enumerate(found.lines):
+        values, warnings = as_bytes(texts := [*map(as_text, cells[text].tolist())]), []
+        causes = {row: "its text is empty" for row, written in enumerate(texts) if not written}
+    for warning in (*sheet.left_out, *warnings):
+        warn(f"{called(sheet.path)}: {warning}")
+    for problem in sheet.bad:
+        report(f"Cannot read {place(sheet.path, problem.line)}: {problem.cause}.")
+    for row, line in enumerate(sheet.cells.index):
         if row in causes:
-            report(f"Cannot read {path}, line {line}: {causes[row]}.")
+            report(f"Cannot read {place(sheet.path, line)}: {causes[row]}.")
         else:
-            yield f"{path}:{line}", torch.from_numpy(values[row])
-
-
-def _table(found: Records, kind: Table, warn: Report) -> tuple[np.ndarray, dict[int, str]]:
-    if absent := [name for name in kind.columns if name not in found.columns]:
-        warn(f"{found.path} lacks {first_few(absent)}, which count as gaps.")
-    numeric = [name for name, column in kind.columns.items() if column.categories is None]
-    given = {name: cells for name, cells in found.columns.items() if name in kind.columns}
-    typed, causes = typed_columns(given, found.path, numeric)
-    return kind.arrange(Frame(typed, len(found.lines))), causes
+            yield line if isinstance(line, str) else f"{sheet.path}:{line}", torch.from_numpy(values[row])

@@ -73,6 +73,7 @@ def test_a_table_with_an_unusual_site_and_a_flipper(control):
     Path("new.csv").write_text("Pain;age;dose\nSharp;75;4,5\ndull;45;?\n")
     model, extra = exported()
     layout = json.loads(extra["healsplit.json"])["layout"]
+    assert "casefold" in json.loads(extra["healsplit.json"])["rules"]["category"]
     assert list(layout) == ["age", "dose", "pain"] and layout["pain"]["categories"] == ["dull", "sharp"]
     assert predicted("new.csv") == as_answers(model(torch.tensor([[75, 4.5, 1], [45, torch.nan, 0]])), extra)
     assert [label for label, _ in predicted("new.csv")] == ["ill", "well"]
@@ -140,6 +141,7 @@ def test_python_takes_frames_and_arrays():
         learning_rate=0.01,
     )
     assert result.summary["accuracy"] > 0.9 and result.task.classes[10] == "10"
+    assert (open_run(result.folder).predict(cubes)["label"] == labels).mean() > 0.9
 
 
 def test_audit_reads_a_frame_and_names_rows_by_its_index():

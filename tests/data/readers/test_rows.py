@@ -116,3 +116,30 @@ def test_a_missing_reader_gives_its_install_command(tmp_path, load, monkeypatch,
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(HealSplitError, match=f"-m pip install {module.split('.')[0]}$"):
         load("table", tmp_path / name)
+
+
+def test_each_file_of_a_folder_is_read_or_named(tmp_path, load):
+    csv(tmp_path / "train.csv", table=TABLE[:50])
+    csv(tmp_path / "dev.csv", table=TABLE[50:].drop(columns="pain"))
+    csv(tmp_path / "test.csv", table=TABLE.drop(columns="label"))
+    csv(tmp_path / "extra.csv")
+    data = load("table", tmp_path)
+    assert (len(data.labels), len(data.validation)) == (60, 10) and len(data.test)
+    for named in ("a split: extra.csv", "test.csv has no labels", "files lack 'pain'"):
+        assert named in " ".join(data.notes)
+
+
+def test_a_type_is_declared_by_a_setting_or_by_the_file(tmp_path, load):
+    TABLE.assign(ward=np.arange(60) % 3).astype({"ward": "category"}).to_parquet(tmp_path / "t.parquet")
+    forms = load(
+        "table", tmp_path / "t.parquet", columns={"categories": "Age", "ignore": "dose"}
+    ).values.forms
+    assert {name: form.type for name, form in forms.items()} == dict.fromkeys(
+        ("age", "pain", "ward"), "category"
+    )
+    assert (
+        load("table", tmp_path / "t.parquet", columns={"numbers": "ward"}).values.forms["ward"].type
+        == "number"
+    )
+    with pytest.raises(HealSplitError, match="Did you mean 'age'"):
+        load("table", tmp_path / "t.parquet", columns={"dates": "agee"})

@@ -1,0 +1,225 @@
+"""How a column is read: its type and its notation are decided once, and then hold for each of its cells."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from healsplit_flwr.data.cells import (
+    BOUND,
+    FAILED,
+    Cell,
+    as_category,
+    as_text,
+    date_readings,
+    is_gap,
+    number_readings,
+)
+from healsplit_flwr.data.source import first_few
+from healsplit_flwr.errors import HealSplitError
+
+Type = Literal["number", "date", "category"]
+Notation = Literal["1234.5", "1,234.5", "1234,5", "1.234,5", "2024-12-31", "31/12/2024", "12/31/2024"]
+"""An example, which settles the cells that can be read in two ways, such as 1,250 and 01/02/2024."""
+DATES: tuple[Notation, ...] = ("31/12/2024", "12/31/2024", "2024-12-31")
+_FIRST_WAY = ("1234.5", "1,234.5", "31/12/2024")
+FEW = 10
+_OFTEN, _STRAY, _MOST_CODES = 5, 0.1, 100
+_READINGS = {"number": number_readings, "date": date_readings}
+_DECORATED = re.compile(r"-?[$€£¥]\s?[-0-9., ]+|[-0-9., ]+\s?[$€£¥%]")
+
+
+@dataclass(frozen=True)
+class Form:
+    type: Type
+    notation: Notation | None = None
+    gaps: tuple[str, ...] = ()
+    """Words that stand for a gap in this column, such as "unknown"."""
+    proven: bool = False
+    """Whether some cell of the file fits no other notation."""
+    doubt: str = ""
+    """Why the notation is only a guess, which no model may be built on."""
+
+
+def read_columns(
+    cells: Mapping[str, np.ndarray], forms: Mapping[str, Form]
+) -> tuple[dict[str, np.ndarray], dict[int, str]]:
+    """Return floats with NaN for a gap or texts with "" for one, and why each unreadable row is so."""
+    read = {name: _read_column(name, cells[name], form) for name, form in forms.items()}
+    causes = {row: why for _, wrong in read.values() for row, why in wrong.items()}
+    return {name: values for name, (values, _) in read.items()}, causes
+
+
+def _read_column(name: str, cells: np.ndarray, form: Form) -> tuple[np.ndarray, dict[int, str]]:
+    if cells.dtype != object and form.type == "number":
+        return np.where(np.isfinite(cells), cells, np.nan).astype(np.float64), {}
+    listed = cells.tolist()
+    if form.type == "category":
+        names = {cell: as_category(cell) for cell in set(listed)}
+        return np.array([names[cell] for cell in listed], object), {}
+    values = {cell: _value(cell, form) for cell in set(listed)}
+    wrong = {cell: why for cell, why in values.items() if isinstance(why, str)}
+    values |= dict.fromkeys(wrong, np.nan)
+    causes = {
+        row: f"the {name} {as_text(cell)[:40]!r} {wrong[cell]}"
+        for row, cell in enumerate(listed if wrong else ())
+        if cell in wrong
+    }
+    column = np.array([values[cell] for cell in listed], np.float64)
+    return np.where(np.isfinite(column), column, np.nan), causes
+
+
+def _value(cell: Cell, form: Form) -> float | str:
+    """The value, or why there is none."""
+    first, second = _READINGS[form.type](cell)
+    if first is None or second is None or first == second or is_gap(cell):
+        if (value := second if first is None else first) is not None:
+            return value
+        blank = is_gap(cell) or FAILED.fullmatch(as_text(cell)) or as_category(cell) in form.gaps
+        return np.nan if blank else f"is not a {form.type}"
+    if form.type == "date":
+        unclear = "could have the day or the month first; write it like 2024-12-31"
+        return first if form.notation == DATES[0] else second if form.notation == DATES[1] else unclear
+    notation = form.notation or "1234.5"
+    if notation[-2] not in str(cell) and notation[1].isdigit():
+        return f"could be {first:g} or {second:g}; write it without thousands separators, like {notation}"
+    return first if notation[-2] == "." else second
+
+
+@dataclass
+class _Survey:
+    """A column's distinct cells, sorted by what they would be if it were of `type`."""
+
+    type: Type
+    counts: Counter[Cell]
+    values: int = 0
+    words: list[Cell] = field(default_factory=list)
+    failed: list[Cell] = field(default_factory=list)
+    bounds: list[str] = field(default_factory=list)
+    twofold: list[str] = field(default_factory=list)
+    proofs: dict[int, Cell] = field(default_factory=dict)
+    """For each of the two conventions, a cell that fits only that one."""
+
+    def __post_init__(self) -> None:
+        for cell in self.counts if self.type != "category" else ():
+            first, second = _READINGS[self.type](cell)
+            if (first is None and second is None) or first in (np.inf, -np.inf):
+                (self.failed if FAILED.fullmatch(as_text(cell)) else self.words).append(cell)
+                continue
+            self.values += 1
+            if first is None or second is None:
+                self.proofs.setdefault(int(first is None), cell)
+            elif first != second:
+                self.twofold.append(str(cell))
+            if isinstance(cell, str) and BOUND.search(cell):
+                self.bounds.append(cell)
+
+    @property
+    def gaps(self) -> list[Cell]:
+        """A few words that recur were written for "no value". A rare one is a slip."""
+        plain = [word for word in self.words if not re.search("[0-9]", str(word))]
+        common = self.rows(plain) > _STRAY * self.counts.total()
+        return [word for word in plain if common or self.counts[word] >= _OFTEN] if len(plain) <= FEW else []
+
+    @property
+    def fits(self) -> bool:
+        if self.words or self.bounds:  # Among a few codes, each of these is one more code.
+            stray = self.rows(self.words) - self.rows(self.gaps)
+            return self.values > FEW and stray <= _STRAY * self.counts.total()
+        padded = self.values <= _MOST_CODES and any(re.fullmatch("0[0-9]+", str(c)) for c in self.counts)
+        return not padded
+
+    def rows(self, cells: list[Cell] | list[str]) -> int:
+        return sum(self.counts[cell] for cell in cells)
+
+
+def decide_forms(
+    columns: Mapping[str, np.ndarray], declared: Mapping[str, Type], where: object
+) -> tuple[dict[str, Form], list[str]]:
+    """Return each column's form, and warnings of the cells that are not read as they are written."""
+    surveys = {name: _survey(name, cells, declared.get(name), where) for name, cells in columns.items()}
+    proofs: dict[str, dict[int, str]] = {"number": {}, "date": {}, "category": {}}
+    for name, survey in surveys.items():
+        proofs[survey.type] |= {way: f"{cell} in {name!r}" for way, cell in survey.proofs.items()}
+    if len(marks := proofs["number"]) > 1:
+        raise HealSplitError(
+            f"{where} has {marks[1]} and {marks[0]}. Use one decimal mark throughout, or name a column of "
+            "codes in columns.categories."
+        )
+    forms, warnings = {}, []
+    for name, survey in surveys.items():
+        forms[name] = _form(name, survey, list(survey.proofs or proofs[survey.type]), where)
+        unproven = survey.twofold if survey.type == "number" and not marks else []
+        for cells, meaning in (
+            ([*survey.failed, *survey.gaps], "gaps"),
+            (survey.bounds, "the number itself"),
+            (unproven, "decimals, and not as thousands"),
+        ):
+            if cells:
+                examples = first_few(sorted(repr(as_text(cell)[:40]) for cell in cells), 3)
+                warnings.append(f"In {name!r}, {survey.rows(cells):,} cells count as {meaning}: {examples}.")
+    return forms, warnings
+
+
+def notation_warnings(columns: Mapping[str, np.ndarray], forms: Mapping[str, Form]) -> list[str]:
+    """Of a later file that shows another notation than `forms`, which still settle its twofold cells."""
+    surveys = {
+        name: _survey(name, columns[name], form.type, "")
+        for name, form in forms.items()
+        if form.notation and columns[name].dtype == object
+    }
+    shown = {(s.type, way): cell for s in surveys.values() for way, cell in s.proofs.items()}
+    return [
+        f"It has {other}, but the model reads {min(survey.twofold)} in {name!r} as it reads {notation}. "
+        "If that is wrong, write the file in the model's notation."
+        for name, survey in surveys.items()
+        if survey.twofold and (notation := forms[name].notation)
+        if (other := shown.get((survey.type, int(notation in _FIRST_WAY))))
+    ]
+
+
+def _survey(name: str, cells: np.ndarray, declared: Type | None, where: object) -> _Survey:
+    if cells.dtype != object and not declared:
+        return _Survey("number", Counter(cells[np.isinf(cells)].tolist()))
+    counts = Counter({cell: count for cell, count in Counter(cells.tolist()).items() if not is_gap(cell)})
+    if declared:
+        return _Survey(declared, counts)
+    if (numbers := _Survey("number", counts)).fits:
+        return numbers
+    decorated = [str(cell) for cell in numbers.words if _DECORATED.fullmatch(str(cell))]
+    if len(decorated) > max(FEW, len(counts) / 2):
+        raise HealSplitError(
+            f"{where}: the column {name!r} has values like {min(decorated)!r}. Write plain numbers, or name "
+            "it in columns.categories or columns.ignore."
+        )
+    return dates if (dates := _Survey("date", counts)).fits else _Survey("category", counts)
+
+
+def _form(name: str, survey: _Survey, ways: list[int], where: object) -> Form:
+    """`ways` are the conventions that the column, or else its file, is proven to use."""
+    if survey.type == "category":
+        return Form("category")
+    gaps, proven = tuple(sorted({*map(as_category, survey.gaps)})), len(ways) == 1
+    if survey.type == "date":
+        if proven or not survey.twofold:
+            return Form("date", DATES[ways[0] if proven else 2], gaps, proven)
+        doubt = (
+            f"{where}: in {name!r}, {min(survey.twofold)} could have the day or the month first. Write dates "
+            "like 2024-12-31, or name the column in columns.categories or columns.ignore."
+        )
+        return Form("date", DATES[0], gaps, doubt=doubt)
+    if not proven and (commas := [cell for cell in survey.twofold if "," in cell]):
+        raise HealSplitError(
+            f"{where}: in {min(commas)} in {name!r}, the comma could mark decimals or thousands. Save "
+            "numbers with a decimal point, and without thousands separators."
+        )
+    if ways == [1]:
+        return Form("number", "1.234,5" if _any_has(".", survey) else "1234,5", gaps, proven)
+    return Form("number", "1,234.5" if _any_has(",", survey) else "1234.5", gaps, proven)
+
+
+def _any_has(separator: str, survey: _Survey) -> bool:
+    return any(isinstance(cell, str) and separator in cell for cell in survey.counts.keys() - survey.words)
