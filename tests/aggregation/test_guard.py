@@ -43,9 +43,10 @@ def test_healed_replicas_set_no_standard():
     assert len(rejected) == 4 and weights["w"].item() == pytest.approx(2) and weights["mean"].item() == 1
 
 
-def test_two_clients_are_simply_averaged():
-    weights, rejected = average(Contribution(model(1), share=3), Contribution(model(101), share=1))
-    assert not rejected and weights["w"].item() == pytest.approx(26)
+@pytest.mark.parametrize(("w", "work", "mean"), [(3, 1, 1.5), (101, 1, 1), (-101, 1, 1), (9, 4, 3)], ids=str)
+def test_of_two_clients_a_far_longer_update_is_rejected_unless_its_work_explains_it(w, work, mean):
+    weights, rejected = average(Contribution(model(1), share=3), Contribution(model(w), share=1, work=work))
+    assert list(rejected) == ["1"] * (mean == 1) and weights["w"].item() == pytest.approx(mean)
 
 
 def test_a_layout_leaves_out_counters_and_frozen_weights():

@@ -53,3 +53,17 @@ def test_state_keeps_its_types_and_refuses_objects():
     assert state["x"][0].tolist() == [2, 1, 0] and state["x"][1:] == [None, float("inf")]
     with pytest.raises(TypeError):
         pack({"code": print})
+
+
+@pytest.mark.parametrize(
+    ("chosen", "rate"),
+    [
+        ({}, 2e-3),
+        ({"model": "resnet18"}, 1e-4),
+        ({"model": "vgg16", "learning-rate": 2e-3}, 2e-3),
+        ({"model": "resnet18", "optimizer": "sgd"}, 2e-3),
+    ],
+)
+def test_a_model_brings_its_learning_rate_and_a_chosen_one_stays(chosen, rate):
+    settings = load_settings(chosen)
+    assert settings.learning_rate == load_settings(settings.model_dump()).learning_rate == rate

@@ -12,6 +12,7 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report.terminal import show_summary
 from healsplit_flwr.report.writing import write_report
 from healsplit_flwr.runs.folder import RunFolder
+from healsplit_flwr.runtime.launch import require_sound
 from healsplit_flwr.simulation.runs import simulate
 from tests.helpers.local import LocalGrid, run_locally
 
@@ -44,6 +45,7 @@ def test_wrong_labels_are_corrected_at_every_site(dirty, capsys):
     show_summary(dirty)
     assert "of the labels corrected" in capsys.readouterr().out
     assert "Labels corrected" in write_report(dirty.path).read_text()
+    assert dirty.summary()["no_better_than_chance"] is False
 
 
 def test_a_resumed_run_keeps_its_tables(control, dirty, tmp_path):
@@ -103,6 +105,17 @@ def test_camps_are_reported_in_the_terminal_and_the_report(control, tmp_path, ca
     assert summary["camps"]["rounds"] == 1 and summary["clients"]["attackers"] in summary["camps"]["latest"]
     show_summary(folder)
     assert words in capsys.readouterr().err and words in write_report(folder.path).read_text()
+
+
+def test_a_run_that_followed_a_hostile_majority_fails_and_accuses_nobody(control, tmp_path, capsys):
+    hostile = {"clients": 5, "attack": "lp", "malicious-ratio": 0.6, "rounds": 2, "findings": "share"}
+    folder = run_locally(control, tmp_path, SMALL | hostile)
+    findings = folder.summary()["findings"]
+    assert findings["labels"] == "withheld" and not any(site["label"] for site in findings["sites"].values())
+    show_summary(folder)
+    assert capsys.readouterr().out.startswith("The model is no better than chance")
+    with pytest.raises(HealSplitError, match="split into camps"):
+        require_sound(folder)
 
 
 def test_resampling_trains_no_network(control, tmp_path):

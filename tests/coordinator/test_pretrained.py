@@ -8,6 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from healsplit_flwr import HealSplitError, open_run
+from healsplit_flwr.config import load_settings
+from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.data.readers.images import normalize, read_image
 from healsplit_flwr.runs.checkpoints import Checkpoints
 from healsplit_flwr.runs.folder import RunFolder
@@ -103,6 +105,7 @@ def test_the_defense_works_at_each_cut(control, photos, vit, tmp_path, changes):
     "changes",
     [
         {"strategy": "fltrust", "root-samples": 20},
+        {"strategy": "linear"},
         {"strategy": "median", "aggregation": "per-half"},
         {"strategy": "flwr.serverapp.strategy:FedAvgM"},
         {"defense.trust": "root", "root-samples": 40, "attack": "lp", "malicious-ratio": 0.6},
@@ -143,12 +146,23 @@ def test_a_users_own_frozen_half_is_sent_once_and_stored(control, photos, tmp_pa
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"attack": "wp"}, "never sent"), ({"augment": "RandomHorizontalFlip"}, "Set unfreeze")],
+    [
+        ({"attack": "wp"}, "never sent"),
+        ({"augment": "RandomHorizontalFlip"}, "Set unfreeze"),
+        ({"strategy": "linear", "cut": "block2"}, "whole and frozen"),
+    ],
 )
 def test_what_a_frozen_half_would_ignore_is_refused(control, photos, vit, tmp_path, changes, message):
     with pytest.raises(HealSplitError, match=message):
         run_locally(control, tmp_path, shop_settings(photos, vit, **changes))
     assert not RunFolder.open(tmp_path).lines("metrics.jsonl")
+
+
+@pytest.mark.parametrize("verified", [False, True])
+def test_a_root_from_a_users_unverified_labels_is_announced(photos, vit, verified):
+    root = {"defense.trust": "root", "root-samples": 40, "root-dir": str(photos / "bern") * verified}
+    warnings = plan_simulation(load_settings(shop_settings(photos, vit, **root))).warnings
+    assert any("nobody has verified" in text for text in warnings) != verified
 
 
 def test_check_lists_the_cuts(photos, vit):

@@ -28,6 +28,11 @@ def suspects(healing):
     return {name for name, verdict in healing.verdicts.items() if verdict.outcome != "kept"}
 
 
+def convicted(healing):
+    """Without those whose labels were only corrected."""
+    return {name for name, verdict in healing.verdicts.items() if verdict.outcome in ("healed", "excluded")}
+
+
 def shifted(record):
     pattern = torch.randn(record.smashed.shape[1:], generator=generator("pattern"))
     return Record(record.smashed + 3 * record.smashed.std() * pattern, record.labels)
@@ -75,17 +80,25 @@ def test_a_partial_attackers_clean_samples_survive(limits, most_lost):
     assert statistics.mean(lost) < most_lost
 
 
+def test_plain_tensors_get_their_labels_corrected_at_every_site():
+    honest = honest_records(size=400)
+    healing = heal({name: mislabeled(record, 0.3) for name, record in honest.items()})
+    assert {verdict.outcome for verdict in healing.verdicts.values()} == {"repaired"}
+    for name, record in honest.items():
+        assert (healing.records[name].labels == record.labels).float().mean() > 0.93
+
+
 def test_low_rate_poison_is_caught_over_rounds():
     records, defense = honest_records(size=450), Defense(10)
     records["c0"] = mislabeled(records["c0"], share=0.115)  # Midway between the two bars, 0.075 and 0.15.
-    found = [suspects(defense.heal(records, trained_model().server, substitute=False)) for _ in range(6)]
+    found = [convicted(defense.heal(records, trained_model().server, substitute=False)) for _ in range(6)]
     assert found[0] == set() and found[-1] == {"c0"}
 
 
 def test_uniform_teleports_see_noise_but_no_label():
     records = honest_records()
     records["c0"], records["c1"] = noisy(records["c0"]), mislabeled(records["c1"])
-    assert suspects(heal(records, tas="uniform")) == {"c0"}
+    assert convicted(heal(records, tas="uniform")) == {"c0"}
 
 
 def test_one_huge_sample_is_taken_out_and_the_rest_kept():
@@ -118,19 +131,22 @@ def test_substitutes_ignore_the_attackers_label_and_look_like_their_class():
     healing = heal(records, substitute=True)
     healed = healing.records["c0"]
     assert healing.verdicts["c0"].outcome == "healed" and len(healed) > 250
-    counts = torch.bincount(healed.labels, minlength=10)  # A class that the model knows well gets few.
+    counts = torch.bincount(healed.labels, minlength=10)
     assert counts[0] < len(healed) / 2 and (counts > 0).sum() >= 8
     assert (trained_model().server(healed.smashed).argmax(1) == healed.labels).float().mean() > 0.85
-    assert torch.cdist(healed.smashed.flatten(1), smashed_digits().smashed.flatten(1)).min() > 0.1
+    substitutes = healed.smashed[-healing.substitutes["c0"] :].flatten(1)
+    assert torch.cdist(substitutes, smashed_digits().smashed.flatten(1)).min() > 0.1
 
 
-def test_substitutes_go_to_the_class_that_the_model_fails_on_and_never_to_an_unseen_one():
+@pytest.mark.parametrize("variant", ["full", "paper"])
+def test_substitutes_keep_the_class_mix_or_go_where_the_model_fails_and_never_to_an_unseen_class(variant):
     records = {name: record.take(record.labels != 9) for name, record in honest_records(size=300).items()}
     records["c0"] = noisy(records["c0"])
     server = copy.deepcopy(trained_model().server)
     server.head[-1].bias.data[4] -= 50
-    counts = Defense(10).heal(records, server).records["c0"].labels.bincount(minlength=10)
-    assert counts[4] > counts.sum() / 3 and counts[9] == 0
+    defense = Defense(10, DefenseSettings(variant=variant))
+    counts = defense.heal(records, server).records["c0"].labels.bincount(minlength=10)
+    assert (counts[4] > counts.sum() / 3) == (variant == "paper") and counts[9] == 0
 
 
 @pytest.mark.parametrize("clients", [1, 2])

@@ -33,8 +33,22 @@ def test_detection_worked_on_paper():
     audit = verdict_lines(1, verdicts, dict.fromkeys(verdicts, 10), truth, applied=True)
     assert detection(audit, inspects_samples=True) == {
         "detection": {"precision": 2 / 4, "recall": 2 / 5},
-        "clients": {"attackers_caught": 1 / 2, "honest_suspected": 2 / 3},
+        "clients": {"attackers_caught": 1 / 2, "honest_suspected": 1 / 2},
     }
+
+
+@pytest.mark.parametrize(
+    ("verdict", "caught"),
+    [
+        (Verdict("failed"), None),
+        (Verdict("repaired", "", (0,)), 0),
+        (Verdict("repaired", "", tuple(range(8))), 1),
+        (Verdict("excluded"), 1),
+    ],
+)
+def test_neither_a_failed_round_nor_one_repaired_sample_catches_an_attacker(verdict, caught):
+    lines = verdict_lines(1, {"a": verdict}, {"a": 50}, {"a": dict.fromkeys(range(10), 0)}, applied=True)
+    assert detection(lines, inspects_samples=True)["clients"]["attackers_caught"] == caught
 
 
 def test_what_is_unknown_is_null():

@@ -20,6 +20,7 @@ from healsplit_flwr.defense.labels.patterns import pattern_chances
 from healsplit_flwr.defense.labels.votes import (
     are_clustered,
     blur_of,
+    cluster_fit,
     cluster_logits,
     standardized,
     surer_half,
@@ -128,6 +129,14 @@ class ErrorModel:
         self.blur = blur_of(self._update(self._scaled(slice(None))), len(self.labels.unique()))
         return self
 
+    def fit_to_clusters(self) -> "ErrorModel":
+        """Take each cluster of votes for a class, and every other label in it for an error."""
+        self.parameters.shared_rate = torch.tensor((self.errors + 0.5) / (len(self.labels) + 1)).logit()
+        self._learn_pattern()
+        chances = self._update(cluster_logits(self.votes, self.posterior))
+        self.blur = blur_of(chances, len(self.labels.unique()))
+        return self
+
     def recalibrate(self) -> "ErrorModel":
         """Under heavy noise, take the votes' sureness from how well they cluster, and not from the labels.
 
@@ -231,15 +240,20 @@ def fit_errors(
         posterior = functional.one_hot(guess, classes).float()
         return ErrorModel(votes, offsets, labels, sites, site_count, parameters, posterior)
 
-    many = start(votes.masked_fill(~known, -torch.inf).argmax(1), 1.5, -0.5).fit()
+    guesses = votes.masked_fill(~known, -torch.inf).argmax(1)
+    many = start(guesses, 1.5, -0.5).fit()
     if not presume_clean:
         return many
     best = start(labels, 0.0, -6.0).fit_without_errors()
     # Where no sample lies between the classes, the labels alone cannot tell errors from doubt.
-    needed = -_EVIDENCE if are_clustered(votes) else _EVIDENCE
+    needed = -_EVIDENCE if (clustered := are_clustered(votes)) else _EVIDENCE
     for bolder in (start(labels, 1.0, -3.0).fit(), many):
         if bolder.merit > best.merit + needed:
             best = bolder
+    # Files that were moved from one folder to another break the rule of one rate, and pass for doubt.
+    explained, strays = cluster_fit(guesses, labels)
+    if clustered and strays < _NOTABLE and explained > best.log_likelihood + needed:
+        return start(guesses, 1.5, 0.0).fit_to_clusters()
     return best
 
 

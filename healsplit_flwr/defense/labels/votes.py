@@ -32,6 +32,13 @@ def are_clustered(votes: Tensor) -> bool:
     return len(groups) > 1 and all(len(own) > 1 and own.mean() > _CLUSTERED * own.std() for own in groups)
 
 
+def cluster_fit(guesses: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The labels' log-likelihood by their clusters alone, and the median cluster's share of other labels."""
+    counts = [labels[guesses == guess].bincount(minlength=int(guess) + 1) for guess in guesses.unique()]
+    strays = [1 - float(own[guess] / own.sum()) for own, guess in zip(counts, guesses.unique(), strict=True)]
+    return sum(float(own.xlogy(own / own.sum()).sum()) for own in counts), statistics.median_high(strays)
+
+
 def blur_of(chances: Tensor, classes: int) -> float:
     """The median class's doubt in its surest quarter. A class that is never guessed has 1."""
     sureness, guesses = chances.max(1)

@@ -82,6 +82,22 @@ def test_clean_labels_get_no_advice_even_on_hard_data(clarity):
     assert not any(map(estimated(features, labels).model.needs_repair, range(6)))
 
 
+@pytest.mark.parametrize("size", [120, 2400])
+def test_files_that_were_moved_from_one_clear_class_to_another_are_found(size):
+    features, truth = blobs(4, size, clarity=12)
+    moved = (truth == 0) & ((truth == 0).cumsum(0) % 4 == 0)
+    found = estimated(features, truth + moved, sites=1).posterior
+    assert torch.equal(found.argmax(1), truth) and found[moved, 0].min() > 0.9
+
+
+def test_an_outcome_that_one_category_makes_likelier_is_no_error():
+    features, _ = blobs(4, clarity=0)
+    exposed = torch.arange(len(features)) % 2
+    features[:, 0] = 20 * exposed
+    labels = torch.bernoulli(0.02 + 0.68 * exposed, generator=generator(0)).long()
+    assert torch.equal(estimated(features, labels, 2).posterior.argmax(1), labels)
+
+
 def test_a_class_that_one_site_holds_is_left_alone():
     features, labels = blobs(4)
     features[:100, -1] += 5

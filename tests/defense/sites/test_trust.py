@@ -28,10 +28,20 @@ def swapped(record):
     return Record(record.smashed, torch.where(record.labels < 2, 1 - record.labels, record.labels))
 
 
+def streamed(records):
+    """As a main server reports a round in which nothing was repaired yet."""
+    return {name: Repairs.none(record.labels) for name, record in records.items()}
+
+
 def heal(poison, count, *, rooted=False):
     records = {n: poison(r) if n in NAMES[:count] else r for n, r in honest_records(size=300).items()}
-    defense = Defense(10, DefenseSettings(trust="root" if rooted else "peers"))
-    healing = defense.heal(records, trained_model().server, substitute=False, root=root() if rooted else None)
+    defense, trusted = (
+        Defense(10, DefenseSettings(trust="root" if rooted else "peers")),
+        root() if rooted else None,
+    )
+    healing = defense.heal(
+        records, trained_model().server, substitute=False, root=trusted, repairs=streamed(records)
+    )
     return healing, [name for name, verdict in healing.verdicts.items() if verdict.outcome != "kept"], defense
 
 
@@ -43,7 +53,7 @@ def test_the_root_names_the_hostile_clients_however_many(poison, count):
 
 @pytest.mark.parametrize("count", [7, 8])
 def test_the_root_gives_a_hostile_majority_its_tables(count):
-    tables = heal(mislabeled, count, rooted=True)[2].history.label_errors.tables
+    tables = heal(mislabeled, count, rooted=True)[2].history.labels.tables
     assert sorted(tables) == NAMES[:count]
     assert all(table.roll(-1, 1).diagonal().mean() > 0.6 for table in tables.values())
 
@@ -61,7 +71,7 @@ def test_without_a_root_the_larger_camp_wins_and_both_are_named():
 def test_between_equal_camps_nobody_is_suspected_or_corrected():
     healing, suspects, defense = heal(mislabeled, 4)
     assert sorted(healing.camps) == [NAMES[:4], NAMES[4:]]
-    assert not suspects and not defense.history.label_errors.tables
+    assert not suspects and not defense.history.labels.tables
 
 
 @pytest.mark.parametrize(
@@ -111,8 +121,8 @@ def test_a_client_with_only_typical_samples_does_not_discredit_the_others():
 def test_a_large_minority_teaches_the_honest_clients_no_label_errors():
     records = {n: mislabeled(r) if n < "c2" else r for n, r in honest_records(5, size=400).items()}
     defense = Defense(10)
-    defense.heal(records, trained_model().server, substitute=False)
-    assert sorted(defense.history.label_errors.tables) == ["c0", "c1"]
+    defense.heal(records, trained_model().server, substitute=False, repairs=streamed(records))
+    assert sorted(defense.history.labels.tables) == ["c0", "c1"]
 
 
 def test_two_far_apart_classes_give_camps_and_tables():
@@ -123,5 +133,6 @@ def test_two_far_apart_classes_give_camps_and_tables():
     records["c0"], defense = swapped(records["c0"]), Defense(2)
     with seeded(0):
         server = torch.nn.Linear(16, 2)
-    assert defense.heal(records, server, substitute=False).camps == [NAMES[1:], NAMES[:1]]
-    assert defense.history.label_errors.tables["c0"].tolist() == [[0, 1], [1, 0]]
+    healing = defense.heal(records, server, substitute=False, repairs=streamed(records))
+    assert healing.camps == [NAMES[1:], NAMES[:1]]
+    assert defense.history.labels.tables["c0"].round(decimals=1).tolist() == [[0, 1], [1, 0]]

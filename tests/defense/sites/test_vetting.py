@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from healsplit_flwr.defense import Defense
 from healsplit_flwr.defense.replicas import Replicas
 from healsplit_flwr.defense.substitution.networks import Logits, small_network
 from healsplit_flwr.split.learner import Replica
+from healsplit_flwr.split.refit import Refitter
 from healsplit_flwr.support.compute import place
 from tests.helpers.digits import honest_records, smashed_digits, trained_model
 
@@ -34,8 +36,9 @@ def test_true_samples_in_a_harmful_order_earn_no_weight(by_class):
     replicas = {name: trained(record) for name, record in records.items()}
     server = new_replica("").module.eval()
     healing = defense.heal(records, server, substitute=False)
+    refit = partial(Refitter(server), settings=TrainingSettings(), seed=0)
     weights = defense.aggregate(
-        healing, records, Replicas(replicas, new_replica, dict, TrainingSettings(), 0), server
+        healing, records, Replicas(replicas, new_replica, dict, TrainingSettings(), refit, 0), server
     )
     assert ("weighs as a median client" in healing.verdicts["large"].reason) == by_class
     server.load_state_dict(weights)
