@@ -1,7 +1,7 @@
 """The findings that a user has accepted, applied to the loaded samples. No file of the data is changed."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,18 +11,23 @@ import numpy as np
 from healsplit_flwr.data.accepted import Accepted, read_accepted
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.fingerprints import Fingerprint, Fingerprints
+from healsplit_flwr.data.identity import Identity
 from healsplit_flwr.data.source import first_few
 
 _LEFT_OUT = -1
+_Reading = Callable[[], Identity | None]
 
 
 class _Stale(Exception):
     """Why a finding no longer matches the data."""
 
 
-def corrected(dataset: Dataset, path: Path, *, test_too: bool) -> Dataset:
-    """Apply all accepted findings, or refuse if any of them no longer matches its sample."""
-    accepted, finder = read_accepted(path), _Finder(dataset)
+def corrected(dataset: Dataset, path: Path, other_reading: _Reading, *, test_too: bool) -> Dataset:
+    """Apply all accepted findings, or refuse if any of them no longer matches its sample.
+
+    `other_reading` gives the same rows under other settings, and is asked only for a content that is missing.
+    """
+    accepted, finder = read_accepted(path), _Finder(dataset, other_reading)
     decided: dict[int, int] = {}
     stale: list[tuple[Accepted, _Stale]] = []
     for row in accepted:
@@ -57,18 +62,32 @@ def corrected(dataset: Dataset, path: Path, *, test_too: bool) -> Dataset:
 class _Finder:
     """From an accepted finding to the row at which its sample stands now."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, other_reading: _Reading) -> None:
+        self._other_reading = other_reading
         self._dataset, self._named = dataset, bool(dataset.identity and dataset.identity.named)
 
     @cached_property
-    def _rows(self) -> dict[str, int]:
-        return {_spelled(self._dataset.name(index)): index for index in range(len(self._dataset.labels))}
+    def _rows(self) -> dict[str, list[int]]:
+        """By name. A DataFrame's index may repeat."""
+        rows: dict[str, list[int]] = {}
+        for index in range(len(self._dataset.labels)):
+            rows.setdefault(_spelled(self._dataset.name(index)), []).append(index)
+        return rows
+
+    @cached_property
+    def _other_prints(self) -> Fingerprints | None:
+        return Fingerprints(identity) if (identity := self._other_reading()) else None
 
     def find(self, row: Accepted, label: int) -> int:
         if row.fingerprint and (prints := self._dataset.fingerprints):
+            if not len(prints.twins(row.fingerprint.content)):
+                prints = self._other_prints or prints
             return self._by_fingerprint(row, row.fingerprint, prints, label)
-        if row.fingerprint or (index := self._rows.get(_spelled(row.sample))) is None:
+        if row.fingerprint or _spelled(row.sample) not in self._rows:
             raise _Stale(f"the data has no sample {row.sample!r}")
+        index, *others = self._rows[_spelled(row.sample)]
+        if others:
+            raise _Stale(f"several samples are named {row.sample!r}, and the row has no fingerprint")
         classes, own = self._dataset.task.classes, self._dataset.labels[index]
         # A named sample may have been mended by hand. At a mere position, that is as likely another sample.
         expected = (_class_of(row.label, classes), label if self._named else None)
@@ -83,7 +102,7 @@ class _Finder:
             raise _Stale(f"a copy of the sample {row.sample!r} has been removed since it was found")
         copies, labels = prints.copies(wanted), self._dataset.labels
         mended = twins[labels[twins] == label]
-        if self._named and (index := self._rows.get(_spelled(row.sample))) is not None:
+        for index in self._rows.get(_spelled(row.sample), ()) if self._named else ():
             if index in copies or index in mended:
                 return index
             if index in twins:
@@ -102,6 +121,8 @@ def _refusal(stale: Sequence[tuple[Accepted, _Stale]], total: int) -> Exception:
     return row.error(
         f"{cause}. In all, {len(stale):,} of the {total:,} accepted findings no longer match the data. "
         f"The others are {others}. Remove their marks, or audit the data again"
+        + ". Adding, renaming or dropping a column changes every row of a table"
+        * (len(stale) == total)
     )
 
 

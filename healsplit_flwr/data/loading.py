@@ -1,16 +1,16 @@
 """From settings to a decoded and split data set."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.config.groups import Columns, DataSettings
 from healsplit_flwr.config.settings import is_own_data
 from healsplit_flwr.data.cache import fingerprint
 from healsplit_flwr.data.corrections import corrected
 from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
-from healsplit_flwr.data.identity import identify, mixed, of_texts
+from healsplit_flwr.data.identity import Identity, identify, mixed, of_texts
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.leaks import group_warnings, label_warnings
 from healsplit_flwr.data.readers.decoding import decode
@@ -23,8 +23,6 @@ from healsplit_flwr.support.cache import cache_root
 from healsplit_flwr.support.plugins import is_reference
 
 _LISTED = 20
-_FRAME_INDEX = "frame_index"
-"""A DataFrame's index names its rows, but is no id: it is often numbered anew."""
 
 
 def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:
@@ -57,7 +55,7 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     count = len(labels)
     readable = np.delete(np.arange(count), list(causes))
     labels, sites = labels[readable], np.array(catalog.sites or [""] * count)[readable]
-    has_ids = task.kind in ("table", "text") and settings.columns.id not in ("", _FRAME_INDEX)
+    has_ids = task.kind in ("table", "text") and bool(settings.columns.id)
     identity, keys, order = identify(catalog, readable, has_ids=has_ids), None, np.arange(len(labels))
     if identity and _splits_by_identity(settings):
         keys = of_texts(catalog.names)[readable] if has_ids else mixed(identity.contents, identity.copies)
@@ -88,8 +86,22 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     )
     if not settings.corrections:
         return dataset
+    audited = partial(_with_every_column, settings, readable)
     # After the split, so that a corrected run is tested on the same samples.
-    return corrected(dataset, Path(settings.corrections), test_too=settings.correct_test)
+    return corrected(dataset, Path(settings.corrections), audited, test_too=settings.correct_test)
+
+
+def _with_every_column(settings: DataSettings, readable: np.ndarray) -> Identity | None:
+    """A table's rows as an audit knew them, if columns were set aside only afterwards, as it may advise."""
+    usual = Columns().model_dump(include={"ignore", "id", "site", "group"})
+    columns = settings.columns.model_copy(update=usual)
+    if settings.dataset != "table" or columns == settings.columns:
+        return None
+    try:
+        catalog = read_catalog(settings.only(DataSettings, columns=columns))
+    except HealSplitError:
+        return None
+    return identify(catalog, readable, has_ids=False) if len(catalog.labels) == len(readable) else None
 
 
 def _splits_by_identity(settings: DataSettings) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from healsplit_flwr.api.in_memory import stored_data
 from healsplit_flwr.data.loading import forget_datasets
 from healsplit_flwr.errors import HealSplitError
 from tests.helpers.rows import patients, questions
@@ -81,6 +82,13 @@ def test_ids_that_were_numbered_anew_do_not_mislead(read):
     assert relabeled(moved, read(moved, marks, **options)) == [3, 4]
 
 
+@pytest.mark.parametrize("role", ["id", "ignore", "group"])
+def test_a_column_may_be_set_aside_after_the_audit(read, role):
+    frame = TABLE.assign(number=range(60))
+    marks, moved = accept(read(frame), [3, 4]), frame[::-1]
+    assert relabeled(moved, read(moved, marks, columns={role: "number"})) == [3, 4]
+
+
 def test_of_equal_rows_only_the_accepted_ones_are_left_out_and_at_their_site(read):
     twin = TABLE.loc[[5]]
     frame = pd.concat([TABLE, twin, twin, twin.assign(site="chur")], ignore_index=True)
@@ -136,6 +144,28 @@ def test_labels_that_a_spreadsheet_made_numbers_of_are_understood(read):
     frame = questions(30).replace({"label": {"app": "01", "card": "02", "loan": "03"}})
     marks = accept(read(frame), [1]).astype({"label": int, "suggested_label": float})
     assert relabeled(frame, read(frame, marks)) == [1]
+
+
+def test_a_marked_workbook_in_a_folder_is_read_while_it_is_open(read, tmp_path, load):
+    (folder := tmp_path / "findings").mkdir()
+    data = read(TABLE)
+    accept(data, [1]).to_csv(folder / "bern.csv", index=False)
+    accept(data, [2]).drop(columns="accept").to_csv(folder / "chur.csv", index=False)
+    accept(data, [2]).astype({"sample": int}).assign(accept=True).to_excel(
+        folder / "chur.XLSX", engine="openpyxl", index=False
+    )
+    (folder / "~$chur.xlsx").write_bytes(b"Excel's lock")
+    assert relabeled(TABLE, load("table", tmp_path / "data.csv", corrections=str(folder), **WHOLE)) == [1, 2]
+
+
+def test_a_repeated_index_needs_the_fingerprint(tmp_path, load):
+    frame, path = TABLE.set_axis([7, 7, *range(8, 66)]), tmp_path / "marks.csv"
+    stored = stored_data(frame, label="label", text="text")["data-dir"]
+    (marks := accept(load("table", stored), [0])).to_csv(path, index=False)
+    assert relabeled(TABLE, load("table", stored, corrections=str(path), **WHOLE)) == [0]
+    marks.drop(columns="fingerprint").to_csv(path, index=False)
+    with pytest.raises(HealSplitError, match="several samples are named '7'"):
+        load("table", stored, corrections=str(path))
 
 
 def test_a_spreadsheet_that_cannot_be_read_is_not_passed_over(read, tmp_path, load):
