@@ -26,6 +26,10 @@ from healsplit_flwr.types import Task
 FORMAT = 1
 METADATA_FILE = "healsplit.json"
 
+_TEXT_RULE = (
+    "Strip it, end each line with a line feed that no space precedes, put a space for NUL, and keep the "
+    "whole letters in its first max_bytes of UTF-8. tokenizer.json does the rest, letter case included."
+)
 _ADVICE = (
     "Its forward pass must not branch on tensor values or on the batch size. "
     "`healsplit predict` works without an export."
@@ -66,7 +70,7 @@ def export_model(path: Path, halves: Halves, task: Task) -> None:
         raise HealSplitError(f"Cannot export to {path}: torch expects a file name that ends in .pt2.")
     about = asdict(task) | {"layout": json.loads(task.layout or "null")}
     del about["backbone"]
-    about |= {"strip": True, "max_bytes": WIDTH} if task.kind == "text" else {}
+    about |= {"rules": {"text": _TEXT_RULE}, "max_bytes": WIDTH} if task.kind == "text" else {}
     about |= {"rules": RULES} if task.kind == "table" else {}
     files, archive = {METADATA_FILE: json.dumps({"format": FORMAT, **about})}, io.BytesIO()
     classifier = _Classifier(halves, task)

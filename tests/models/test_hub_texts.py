@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from torch.nn.functional import normalize
 
 from healsplit_flwr.config import ModelSettings
+from healsplit_flwr.data.cells import as_cell
 from healsplit_flwr.data.kinds.text import as_bytes
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import build_halves
@@ -121,8 +122,8 @@ def test_the_manuals_use_of_an_export_agrees_with_the_stored_model(bert, tmp_pat
     save_file(torch.nn.Linear(64, 8).state_dict(prefix="linear."), bert / "2_Dense/model.safetensors")
     halves, settings, task = built(bert)
     torch.nn.init.normal_(halves.server.head[2].weight)
-    texts = ["CARD Pin", "blocked " * 128 + "loan " * 100]
-    expected = halves.server.eval()(halves.client(torch.from_numpy(as_bytes(texts))))
+    texts = ["CARD Pin", " " * 9 + "blocked \r\n" * 128 + "loan " * 100]
+    expected = halves.server.eval()(halves.client(torch.from_numpy(as_bytes([*map(as_cell, texts)]))))
     save_model(tmp_path / "model.safetensors", halves, settings, task)
     save_backbone(tmp_path, halves, settings, task)
     shutil.rmtree(bert)
@@ -131,7 +132,14 @@ def test_the_manuals_use_of_an_export_agrees_with_the_stored_model(bert, tmp_pat
     extra = {"healsplit.json": "", "tokenizer.json": ""}
     model = torch.export.load(tmp_path / "model.pt2", extra_files=extra).module()
     about = json.loads(extra["healsplit.json"])
-    names = {"tokenizers": tokenizers, "torch": torch, "extra": extra, "about": about, "model": model}
+    names = {
+        "re": re,
+        "tokenizers": tokenizers,
+        "torch": torch,
+        "extra": extra,
+        "about": about,
+        "model": model,
+    }
     manual = (Path(__file__).parents[2] / "docs/models.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[-1], names := names | {"texts": texts})
     torch.testing.assert_close(names["logits"], expected, rtol=0, atol=1e-4)
