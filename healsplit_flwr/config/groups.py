@@ -82,6 +82,8 @@ class DataSettings(Group):
     """Your samples are split by `identity`, or by `position` to compare with a run of release 0.2."""
     skip_unreadable: bool = False
     """Leave out unreadable samples instead of refusing to start."""
+    reading: Literal["current", "earlier"] = "current"
+    """`earlier` takes the rows and labels that release 0.2.0 took, to compare with one of its runs."""
     nested_classes: bool = False
     """The top folders are classes, though they look like sites."""
     corrections: str = ""

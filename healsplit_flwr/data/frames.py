@@ -27,6 +27,8 @@ class Sheet:
     bad: list[Unreadable] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     """Sentences on what else the source holds."""
+    continued: bool = False
+    """Whether another visible sheet of the workbook has the wanted columns too."""
 
 
 def column_name(cell: object) -> str:

@@ -26,8 +26,8 @@ Notation = Literal["1234.5", "1,234.5", "1234,5", "1.234,5", "2024-12-31", "31/1
 """An example, which settles the cells that can be read in two ways, such as 1,250 and 01/02/2024."""
 DATES: tuple[Notation, ...] = ("31/12/2024", "12/31/2024", "2024-12-31")
 _FIRST_WAY = ("1234.5", "1,234.5", "31/12/2024")
-FEW = 10
-_OFTEN, _STRAY, _MOST_CODES = 5, 0.1, 100
+FEW, STRAY = 10, 0.1
+_OFTEN, _MOST_CODES = 5, 100
 _READINGS = {"number": number_readings, "date": date_readings}
 _DECORATED = re.compile(r"-?[$€£¥]\s?[-0-9., ]+|[-0-9., ]+\s?[$€£¥%]")
 
@@ -121,14 +121,14 @@ class _Survey:
     def gaps(self) -> list[Cell]:
         """A few words that recur were written for "no value". A rare one is a slip."""
         plain = [word for word in self.words if not re.search("[0-9]", str(word))]
-        common = self.rows(plain) > _STRAY * self.counts.total()
+        common = self.rows(plain) > STRAY * self.counts.total()
         return [word for word in plain if common or self.counts[word] >= _OFTEN] if len(plain) <= FEW else []
 
     @property
     def fits(self) -> bool:
         if self.words or self.bounds:  # Among a few codes, each of these is one more code.
             stray = self.rows(self.words) - self.rows(self.gaps)
-            return self.values > FEW and stray <= _STRAY * self.counts.total()
+            return self.values > FEW and stray <= STRAY * self.counts.total()
         padded = self.values <= _MOST_CODES and any(re.fullmatch("0[0-9]+", str(c)) for c in self.counts)
         return not padded
 

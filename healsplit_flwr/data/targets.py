@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from healsplit_flwr.data.cells import number_readings
-from healsplit_flwr.data.source import Catalog, first_few
+from healsplit_flwr.data.source import Catalog, Loaded, first_few
 from healsplit_flwr.errors import HealSplitError
 
 _FEW_FRACTIONS, _FEW_CLASSES, _FEW_SAMPLES = 10, 20, 5
@@ -33,7 +33,10 @@ def require_classes(catalog: Catalog) -> None:
         raise HealSplitError(
             f"The labels are measurements, and no classes: {examples}. {MEASUREMENTS} {_ANYWAY}"
         )
-    if len(counts) > max(_FEW_CLASSES, len(catalog.labels) / 2):
+    # A few images of each of many classes are common. So many labels in a table come from a wrong column.
+    if len(counts) > max(
+        _FEW_CLASSES if isinstance(catalog.images, Loaded) else 1000, len(catalog.labels) / 2
+    ):
         raise HealSplitError(
             f"The {len(catalog.labels):,} samples have {len(counts):,} different labels, too many for "
             f"classes: {examples}. Check that the right column holds the labels. {_ANYWAY}"

@@ -23,7 +23,7 @@ def describe_task(settings: DataSettings, catalog: Catalog | None = None) -> Tas
     if size < MIN_SIZE:
         raise HealSplitError(f"image-size is {size}. Use {MIN_SIZE} to 1,024, or 0 for the data set's own.")
     given = tuple(unicodedata.normalize("NFC", name) for name in settings.classes)
-    classes = given or source.classes or _classes_in(catalog or read_catalog(settings))
+    classes = given or source.classes or _classes_in(catalog or read_catalog(settings), settings)
     if source.kind != "image" and not given and all(name.isdecimal() for name in classes):
         classes = tuple(sorted(classes, key=int))  # So that the label 10 is the logit 10.
     if repeated := [name for name, count in Counter(classes).items() if count > 1]:
@@ -60,8 +60,8 @@ def class_ids(catalog: Catalog, task: Task) -> np.ndarray:
     return np.array([ids[label] for label in catalog.labels], np.int64)
 
 
-def _classes_in(catalog: Catalog) -> tuple[str, ...]:
-    if not catalog.declared_classes:
+def _classes_in(catalog: Catalog, settings: DataSettings) -> tuple[str, ...]:
+    if not catalog.declared_classes and settings.reading == "current":
         require_classes(catalog)
     classes = tuple(sorted({*catalog.labels, *catalog.declared_classes}))
     seen: dict[str, str] = {}

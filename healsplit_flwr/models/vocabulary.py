@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from healsplit_flwr.models.hub.files import TOKENIZER
 
+_WHOLE = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "ETHIOPIC", "LATIN")
+"""In these scripts a lone letter is a syllable, or else part of a code such as a gene's."""
+
 
 class Coverage(NamedTuple):
     """Shares of the texts' letters."""
@@ -31,6 +34,6 @@ def coverage(folder: Path, texts: Sequence[str]) -> Coverage:
             piece = [letter for letter in text[start:end] if letter.isalpha()]
             if token == unknown_id:
                 unknown += len(piece)
-            elif len(piece) == 1 and not unicodedata.name(piece[0], "").startswith(("CJK", "HIRA", "KATA")):
+            elif len(piece) == 1 and not unicodedata.name(piece[0], "").startswith(_WHOLE):
                 spelled += 1
     return Coverage(unknown / max(letters, 1), spelled / max(letters, 1))

@@ -13,14 +13,18 @@ Stored = dict[str, Any]
 FORMATS = {"run": 3, "sweep": 3, "checkpoint": 2, "model": 3}
 """What this release writes."""
 
-_BY_POSITION: Stored = {"split-by": "position", "correct-test": True}
-"""Up to format 2, a sample's position decided its split, and corrections reached the test samples."""
+_BY_POSITION: Stored = {"split-by": "position", "correct-test": True, "reading": "earlier"}
+"""Up to format 2, a sample's position decided its split, so the very same rows must be read again.
+
+Corrections also reached the test samples.
+"""
 _UNWRITTEN_DEFAULTS: Stored = {
     **_BY_POSITION,
     **{f"columns.{name}": name for name in ("label", "text", "site", "split", "group")},
     **dict.fromkeys(("columns.id", "columns.ignore", "interpolation", "corrections", "start-from"), ""),
     **dict.fromkeys(("nested-classes", "unfreeze", "tensorboard"), False),
     **dict.fromkeys(("weight-decay", "window", "link.round-trip-ms", "link.mbit-per-second"), 0),
+    **dict.fromkeys(("columns.numbers", "columns.categories", "columns.dates"), ""),
     "columns.true-label": "true_label",
     "pretrained-rate": 0.05,
     "augment": "",

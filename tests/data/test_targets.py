@@ -1,7 +1,7 @@
 import pytest
 
 from healsplit_flwr.data.leaks import label_warnings
-from healsplit_flwr.data.source import Catalog
+from healsplit_flwr.data.source import Catalog, Loaded
 from healsplit_flwr.data.targets import require_classes
 from healsplit_flwr.errors import HealSplitError
 
@@ -22,7 +22,7 @@ from healsplit_flwr.errors import HealSplitError
 )
 def test_what_is_no_set_of_classes_is_refused_by_name(labels, message):
     with pytest.raises(HealSplitError, match=message):
-        require_classes(Catalog([], labels))
+        require_classes(Catalog(Loaded(None), labels))
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,8 @@ def read_workbook(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
             page.reset_dimensions()  # Some programs state them wrongly.
         page, top, header = _header({page: enumerate(page.values, 1) for page in shown}, wanted)
         sheet = _sheet(path, top, header, islice(enumerate(page.values, 1), top, None), ragged=True)
+        rest = {other: enumerate(other.values, 1) for other in shown if other is not page}
+        sheet.continued = bool(rest) and {*wanted} <= {*_header(rest, wanted)[2]}
     if others := first_few((repr(other.title) for other in book.worksheets if other is not page), 50):
         sheet.left_out.append(f"Of {path.name}, only the sheet {page.title!r} is read, and not {others}.")
     return sheet

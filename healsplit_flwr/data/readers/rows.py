@@ -1,5 +1,6 @@
 """A user's texts or table: one file, or a folder with one for each split."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import pandas as pd
 
 from healsplit_flwr.config.groups import Columns, DataSettings
 from healsplit_flwr.data.cells import LONGEST_NAME, as_text
+from healsplit_flwr.data.earlier import rows_with_words
 from healsplit_flwr.data.frames import column_name
 from healsplit_flwr.data.kinds.table import MOST_COLUMNS, Frame
 from healsplit_flwr.data.kinds.text import WIDTH, as_bytes
@@ -32,6 +34,7 @@ from healsplit_flwr.data.source import (
 from healsplit_flwr.errors import HealSplitError, unknown_name
 
 _SPLITS = SPLIT_NAMES | {"dev": "validation"}
+_EXPECTED = "a CSV, JSON Lines, Parquet or Excel file, or a folder with train and test files"
 
 
 @dataclass
@@ -40,6 +43,7 @@ class _Rows:
 
     path: Path
     roles: dict[str, str]
+    splits: dict[Path, str]
     cells: pd.DataFrame = field(default_factory=pd.DataFrame)
     files: list[Path] = field(default_factory=list)
     types: dict[str, Type] = field(default_factory=dict)
@@ -55,13 +59,14 @@ def roles_of(columns: Columns) -> dict[str, str]:
     return {role: column_name(name) for role, name in columns if isinstance(name, str)}
 
 
-def table_files(path: Path) -> tuple[dict[Path, str], list[str]]:
+def table_files(path: Path, splits: Mapping[str, str] = _SPLITS) -> tuple[dict[Path, str], list[str]]:
     """A file, or a folder's files with the split that each one's name gives, and the names of the others."""
     if not path.is_dir():
         return {path: ""}, []
     entries = [entry for entry in visible(path) if entry.name[:2] != "~$"]
     files = [file for file in entries if file.suffix.lower() in (*SUFFIXES, FRAME)]
-    named = {file: split for file in files if (split := _split_of(file))}
+    words = {file: sorted(re.split(r"[-_. ]", file.stem.lower()), key="dev".__eq__) for file in files}
+    named = {file: splits[word] for file in files for word in reversed(words[file]) if word in splits}
     if "train" not in named.values() and (named or len(files) != 1):
         raise HealSplitError(
             f"{path} needs a file named train, and may have test and validation, ending in one of "
@@ -72,29 +77,23 @@ def table_files(path: Path) -> tuple[dict[Path, str], list[str]]:
     return named, [entry.name for entry in entries if entry not in named]
 
 
-def _split_of(file: Path) -> str:
-    words = sorted(column_name(file.stem.replace(".", " ")).split("_"), key="dev".__eq__)
-    return next((_SPLITS[word] for word in words if word in _SPLITS), "")
-
-
 def _gather(settings: DataSettings, needed: Sequence[str]) -> _Rows:
-    path = data_path(
-        settings, "a CSV, JSON Lines, Parquet or Excel file, or a folder with train and test files"
-    )
-    rows, (files, others) = _Rows(path, roles_of(settings.columns)), table_files(path)
+    path, earlier = data_path(settings, _EXPECTED), settings.reading == "earlier"
+    files, others = table_files(path, SPLIT_NAMES if earlier else _SPLITS)
+    rows = _Rows(path, roles_of(settings.columns), files)
     rows.warnings += [f"Left out, as no table of a split: {first_few(others, 50)}."] * bool(others)
     parts, wanted, label = [], [rows.roles[role] for role in needed], rows.roles["label"]
     for file, split in files.items():
-        sheet = read_sheet(file, wanted)
+        sheet = read_sheet(file, wanted, ragged=earlier)
         given = {*map(as_text, sheet.cells.loc[:, sheet.cells.columns == label].to_numpy().ravel().tolist())}
+        # Public data sets hide their test labels behind -1.
         if (
-            split in ("validation", "test")
+            split not in ("", "train")
+            and not earlier
             and not sheet.bad
-            and (given <= {"", "?"} or (given == {"-1"} and len(sheet.cells) > 30))
+            and (given <= {"", "?"} or given == {"-1"})
         ):
-            rows.warnings.append(
-                f"{file.name} has no labels in {label!r}, and is left out. predict labels it."
-            )
+            rows.warnings.append(f"{file.name} has no labels in {label!r}, and is left out.")
             continue
         require_columns(sheet, wanted, fewest=len(needed))
         if (sheet.cells.loc[:, sheet.cells.columns == ""] != "").any(axis=None):
@@ -122,11 +121,9 @@ def _catalog(
     rows: _Rows, values: np.ndarray | Frame, causes: Mapping[int, str], used: Sequence[str]
 ) -> Catalog:
     labels, lines, causes = _names(rows, "label"), rows.cells.index.tolist(), dict(causes)
-    causes |= {
-        row: f"the column {rows.roles['label']!r} is empty" for row, n in enumerate(labels) if n in ("", "?")
-    }
-    by_file = {file: _split_of(file) if rows.path.is_dir() else "" for file in set(rows.files)}
-    if not any(splits := [by_file[file] for file in rows.files]) and any(written := rows.role("split")):
+    empty = f"the column {rows.roles['label']!r} is empty"
+    causes |= {row: empty for row, label in enumerate(labels) if label in ("", "?")}
+    if not any(splits := [rows.splits[file] for file in rows.files]) and any(written := rows.role("split")):
         splits = [_SPLITS.get(split.lower(), "") for split in written]
         unknown = (row for row, split in enumerate(splits) if not split)
         causes |= {row: f"the split {written[row]!r} is not train, validation or test" for row in unknown}
@@ -158,7 +155,7 @@ def _catalog(
         true_labels=taken(_names(rows, "true_label")),
         warnings=rows.warnings,
         reading=[
-            f"Read from {first_few((called(f.name) for f in sorted(by_file)), 50)}: "
+            f"Read from {first_few((called(f.name) for f in sorted({*rows.files})), 50)}: "
             + ", ".join(f"{name!r} is the {role.replace('_', ' ')}" for name, role in roles.items())
             + (f". Not used: {unused}." if unused else ".")
         ],
@@ -203,6 +200,7 @@ def _read_table(settings: DataSettings, progress: bool) -> Catalog:
     declared = rows.types | {column_name(name): kind for name, kind in chosen.types.items()}
     forms, remarks = decide_forms(cells, declared, called(rows.path))
     columns, causes = read_columns(cells, forms)
+    causes = rows_with_words(cells) if settings.reading == "earlier" else causes
     frame = Frame(columns, len(rows.files), cells, forms)
     rows.warnings += [*remarks, *column_warnings(frame, rows.role("label"))]
     return _catalog(rows, frame, causes, [*cells])

@@ -70,6 +70,8 @@ def read_table(
     """Read a list of images or of corrections. Every value stays text, and any bad row is an error."""
     sheet, wanted, rows = _with_header(path, required), [*required, *optional], []
     _require_distinct(sheet, wanted)
+    if sheet.continued:
+        raise HealSplitError(f"{sheet.left_out[-1]} Put all rows on one sheet.")
     for problem in sheet.bad:
         raise row_error(path, problem.line, problem.cause)
     given = sheet.cells.loc[:, sheet.cells.columns.isin(wanted)].reindex(columns=wanted, fill_value="")

@@ -57,8 +57,10 @@ def test_only_a_visible_sheet_is_read_and_the_others_are_named(tmp_path):
         for name in ("draft", "basel", "zurich"):
             pd.DataFrame({"x": [1.0], "label": [name]}).to_excel(book, sheet_name=name, index=False)
         book.sheets["draft"].sheet_state, book.book.active = "hidden", 1
-    assert [row.cells for row in read_table(path, ["label", "x"])] == [{"label": "basel", "x": "1"}]
-    assert "and not 'draft', 'zurich'" in read_sheet(path, ["label"]).left_out[0]
+    sheet = read_sheet(path, ["label"])
+    assert sheet.cells["label"].tolist() == ["basel"] and "and not 'draft', 'zurich'" in sheet.left_out[0]
+    with pytest.raises(HealSplitError, match="Put all rows on one sheet"):
+        read_table(path, ["label"])
 
 
 def test_a_parquet_files_repeated_text_is_held_once(tmp_path):

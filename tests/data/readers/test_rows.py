@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.runs.migrations import implied_settings
 from tests.helpers.rows import patients, questions
 
 TABLE = patients(60)
@@ -143,3 +144,13 @@ def test_a_type_is_declared_by_a_setting_or_by_the_file(tmp_path, load):
     )
     with pytest.raises(HealSplitError, match="Did you mean 'age'"):
         load("table", tmp_path / "t.parquet", columns={"dates": "agee"})
+
+
+def test_a_stored_run_meets_the_rows_that_it_was_split_on(tmp_path, load):
+    rows = "".join(f"{n % 2},{n}.5,2024-01-{n % 28 + 1:02}\n" for n in range(40))
+    (tmp_path / "train.csv").write_text(f"label,x,day\n{rows}0,<3,\n1,#DIV/0!,\n0,7\n1,8,soon\n")
+    (tmp_path / "dev.csv").write_text("label,x,day\n0,1.5,\n")
+    earlier = load("table", tmp_path, skip_unreadable=True, reading=implied_settings(2)["reading"])
+    assert [bad.line for bad in earlier.skipped] == [42, 43] and len(earlier.labels) == 42
+    current = load("table", tmp_path, skip_unreadable=True)
+    assert [bad.line for bad in current.skipped] == [44, 45] and len(current.labels) == 43
