@@ -64,7 +64,7 @@ def as_input(data: Any, kind: str, folder: Path) -> Path | Sheet:
     if kind == "image":
         raise HealSplitError("This model takes image files. Give a path.")
     if kind == "tensor":
-        np.save(folder / "data.npy", np.asarray(data), allow_pickle=False)
+        np.save(folder / "data.npy", np.asarray(data))
         return folder / "data.npy"
     frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(np.asarray(data)).add_prefix("x")
     return sheet_of(frame, index_names(frame.index))

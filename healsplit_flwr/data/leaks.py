@@ -17,6 +17,8 @@ _FEWEST_ROWS, _MOST_ROWS = 30, 20_000
 _LARGE_GROUP, _FEWEST_IN_GROUP = 0.2, 10
 _DISTINCT = 0.95
 _FEW_TEXTS = 10
+_PROSE = re.compile(r"[^\W\d]\S* +\S*[^\W\d]|[^\x00-\x7f]{3}")
+"""Two words, or a script that may have no spaces."""
 _IMAGE = re.compile(r"\.(?:jpe?g|jfif|png|bmp|gif|tiff?|webp|p[gp]m|dcm|dicom)$")
 _GIVEAWAY = 0.95
 """The part of the majority class's errors that one column alone removes."""
@@ -91,7 +93,7 @@ def other_kind(name: str, values: np.ndarray) -> str:
             f"The column {name!r} lists images. To use them, name it path and the labels' column "
             "label, and set dataset to manifest."
         )
-    if np.mean([" " in value or not value.isascii() for value in distinct]) > 0.5:
+    if np.mean([bool(_PROSE.search(value)) for value in distinct]) > 0.5:
         return f"The column {name!r} holds texts. To use them, set columns.text to it and dataset to text."
     return ""
 

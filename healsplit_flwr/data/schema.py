@@ -29,7 +29,8 @@ _FIRST_WAY = ("1234.5", "1,234.5", "31/12/2024")
 FEW, STRAY = 10, 0.1
 _OFTEN, _MOST_CODES = 5, 100
 _READINGS = {"number": number_readings, "date": date_readings}
-_DECORATED = re.compile(r"-?[$€£¥]\s?[-0-9., ]+|[-0-9., ]+\s?[$€£¥%]")
+_DECORATED = re.compile(r"-?[$€£¥] ?#|#(?: ?[$€£¥%-]| [^\s#]{1,8})|\(#\)")
+"""Numbers with a unit or an accountant's minus, where # stands for the digits."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Form:
     proven: bool = False
     """Whether some cell of the file fits no other notation."""
     doubt: str = ""
-    """Why the notation is only a guess, which no model may be built on."""
+    """Why this form is only a guess, which no model may be built on."""
 
 
 def read_columns(
@@ -140,7 +141,7 @@ def decide_forms(
     columns: Mapping[str, np.ndarray], declared: Mapping[str, Type], where: object
 ) -> tuple[dict[str, Form], list[str]]:
     """Return each column's form, and warnings of the cells that are not read as they are written."""
-    surveys = {name: _survey(name, cells, declared.get(name), where) for name, cells in columns.items()}
+    surveys = {name: _survey(name, cells, declared.get(name)) for name, cells in columns.items()}
     proofs: dict[str, dict[int, str]] = {"number": {}, "date": {}, "category": {}}
     for name, survey in surveys.items():
         proofs[survey.type] |= {way: f"{cell} in {name!r}" for way, cell in survey.proofs.items()}
@@ -158,7 +159,7 @@ def decide_forms(
             (survey.bounds, "the number itself"),
             (unproven, "decimals, and not as thousands"),
         ):
-            if cells:
+            if cells and survey.type != "category":
                 examples = first_few(sorted(repr(as_text(cell)[:40]) for cell in cells), 3)
                 warnings.append(f"In {name!r}, {survey.rows(cells):,} cells count as {meaning}: {examples}.")
     return forms, warnings
@@ -167,7 +168,7 @@ def decide_forms(
 def notation_warnings(columns: Mapping[str, np.ndarray], forms: Mapping[str, Form]) -> list[str]:
     """Of a later file that shows another notation than `forms`, which still settle its twofold cells."""
     surveys = {
-        name: _survey(name, columns[name], form.type, "")
+        name: _survey(name, columns[name], form.type)
         for name, form in forms.items()
         if form.notation and columns[name].dtype == object
     }
@@ -181,7 +182,7 @@ def notation_warnings(columns: Mapping[str, np.ndarray], forms: Mapping[str, For
     ]
 
 
-def _survey(name: str, cells: np.ndarray, declared: Type | None, where: object) -> _Survey:
+def _survey(name: str, cells: np.ndarray, declared: Type | None) -> _Survey:
     if cells.dtype != object and not declared:
         return _Survey("number", Counter(cells[np.isinf(cells)].tolist()))
     counts = Counter({cell: count for cell, count in Counter(cells.tolist()).items() if not is_gap(cell)})
@@ -189,19 +190,28 @@ def _survey(name: str, cells: np.ndarray, declared: Type | None, where: object) 
         return _Survey(declared, counts)
     if (numbers := _Survey("number", counts)).fits:
         return numbers
-    decorated = [str(cell) for cell in numbers.words if _DECORATED.fullmatch(str(cell))]
-    if len(decorated) > max(FEW, len(counts) / 2):
-        raise HealSplitError(
-            f"{where}: the column {name!r} has values like {min(decorated)!r}. Write plain numbers, or name "
-            "it in columns.categories or columns.ignore."
-        )
-    return dates if (dates := _Survey("date", counts)).fits else _Survey("category", counts)
+    return (
+        dates if (dates := _Survey("date", counts)).fits else _Survey("category", counts, words=numbers.words)
+    )
+
+
+def _decoration(name: str, survey: _Survey, where: object) -> str:
+    """As categories, such amounts would be too rare to learn from."""
+    shapes = {str(word): re.sub(r"-?[0-9](?:[0-9., ]*[0-9])?", "#", str(word)) for word in survey.words}
+    shape, count = Counter(shapes.values()).most_common(1)[0]
+    if len(survey.counts) <= FEW or count < len(shapes) / 2 or not _DECORATED.fullmatch(shape):
+        return ""
+    example = min(word for word in shapes if shapes[word] == shape)
+    return (
+        f"{where}: the column {name!r} has values like {example!r}. Write plain numbers, or name it in "
+        "columns.categories or columns.ignore."
+    )
 
 
 def _form(name: str, survey: _Survey, ways: list[int], where: object) -> Form:
     """`ways` are the conventions that the column, or else its file, is proven to use."""
     if survey.type == "category":
-        return Form("category")
+        return Form("category", doubt=_decoration(name, survey, where) if survey.words else "")
     gaps, proven = tuple(sorted({*map(as_category, survey.gaps)})), len(ways) == 1
     if survey.type == "date":
         if proven or not survey.twofold:

@@ -63,7 +63,7 @@ def test_dates_are_days_since_1970(cells):
     ],
 )
 def test_codes_stay_apart_unless_they_are_declared_numbers(cells, declared, values):
-    assert read(cells, declared)[1] == values
+    assert read(cells, declared)[1:] == (values, "")
 
 
 def test_a_date_with_two_meanings_is_settled_by_the_file_or_doubted():
@@ -77,3 +77,10 @@ def test_a_column_of_codes_does_not_set_the_decimal_mark():
     with pytest.raises(HealSplitError, match=r"columns\.categories"):
         decide_forms(columns, {}, "")
     assert decide_forms(columns, {"picks": "category"}, "")[0]["x"].notation == "1234.5"
+
+
+@pytest.mark.parametrize("shape", ["${}", "{}%", "{} kg", "({})", "{}-"])
+def test_amounts_with_a_unit_or_an_accountants_minus_are_doubted(shape):
+    cells = [*MANY[:6], *map(shape.format, MANY[6:])]
+    assert f"like {shape.format('10.5')!r}. Write plain numbers" in read(cells)[0].doubt
+    assert not read(cells, "category")[0].doubt and not read([f"P{n}" for n in range(20)])[0].doubt

@@ -7,7 +7,7 @@ from pathlib import Path
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.readers.dicom import patients
 from healsplit_flwr.data.readers.tables import Row, names_in, read_table, row_error
-from healsplit_flwr.data.source import SPLIT_NAMES, Catalog, Source, data_path
+from healsplit_flwr.data.source import FRAME, SPLIT_NAMES, Catalog, Source, data_path
 from healsplit_flwr.errors import HealSplitError
 
 _EXPECTED = "a CSV file with the columns path and label"
@@ -18,7 +18,9 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
     if table.is_dir():
         raise HealSplitError(f"{table} is a folder. Set data-dir to {_EXPECTED}, or dataset to folder.")
     rows = read_table(table, ("path", "label"), ("group", "site", "split", "true_label"))
-    images = [_locate(table.parent, row.cells["path"]) for row in rows]
+    images = [
+        _locate(Path.cwd() if table.suffix == FRAME else table.parent, row.cells["path"]) for row in rows
+    ]
     first: dict[str, int] = {}
     for image, row in zip(images, rows, strict=True):
         # A repeated image could land on both sides of a split.

@@ -126,7 +126,7 @@ def _read_arrays(settings: DataSettings, progress: bool) -> Catalog:
             parts = [(list(zip(file[f"x_{s}"], file[f"y_{s}"], strict=True)), s, "") for s in splits]
     except (BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
         raise HealSplitError(
-            f"{path} must be an .npz file with x_train and y_train of one length: {error}"
+            f"{path} must be an .npz file with x_train and y_train of one length."
         ) from error
     return _catalog(parts, str(path))
 

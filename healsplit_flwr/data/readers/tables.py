@@ -50,11 +50,13 @@ def read_sheet(path: Path, wanted: Collection[str], *, ragged: bool = False) -> 
 
 def require_columns(sheet: Sheet, wanted: Collection[str], *, fewest: int) -> None:
     header = sheet.cells.columns
+    if sheet.bad and header.empty:
+        raise row_error(sheet.path, sheet.bad[0].line, sheet.bad[0].cause)
     if len({*wanted} & {*header}) < fewest:
         raise NoHeader(
             f"{called(sheet.path)} has no column {first_few(repr(n) for n in wanted if n not in header)}. It "
             f"has {first_few((name[:60] for name in header if name), 30) or 'none'}. Name yours in a setting "
-            f"such as columns.label. {' '.join(sheet.left_out)} {first_few(sheet.bad, 1)}".strip()
+            f"such as columns.label. {' '.join(sheet.left_out)}".strip()
         )
     _require_distinct(sheet, {*header} - {""})
 

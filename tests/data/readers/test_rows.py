@@ -66,7 +66,6 @@ def test_separators_in_numbers(tmp_path, load, first, second, expected):
         ("x,class\n1,a\n", r"no column 'label'. It has x, class.*columns\.label"),
         ("x,x,label\n1,2,a\n", "line 1: two columns"),
         ("x,label,site\n1,a,Bern\n2,b,bern\n", "line 3: the site 'bern' differs from 'Bern'"),
-        ("x,label\n" + "".join(f"${n},{n % 2}\n" for n in range(30)), "Write plain numbers"),
         ("x,label\n", "no rows"),
     ],
 )
