@@ -11,7 +11,7 @@ from healsplit_flwr.data.schema import FEW, STRAY
 
 def rows_with_words(columns: Mapping[str, np.ndarray]) -> dict[int, str]:
     """Anything but a plain number spoils its row, in a column of which nine tenths are plain numbers."""
-    causes = {}
+    causes: dict[int, str] = {}
     for name, cells in columns.items():
         counts = Counter(cell for cell in cells.tolist() if not is_gap(cell))
         words = {cell for cell in counts if _is_word(cell)}

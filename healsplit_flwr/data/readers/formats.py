@@ -107,8 +107,12 @@ def read_parquet(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
         ):
             _require_within(path, size=(size := size + batch.nbytes))
         frame = file.read(flat).to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    frame = frame.assign(**{f.name: "[a list, or a record]" for f in schema if f.type.num_fields})
-    sheet = sheet_of(frame, range(1, len(frame) + 1), path)
+    # Lists are never expanded. A wanted column gets a stand-in, so that it is refused for what it is.
+    nested = {f.name: "[a, list]" * (column_name(f.name) in wanted) for f in schema if f.type.num_fields}
+    sheet = sheet_of(frame.assign(**nested), range(1, len(frame) + 1), path)
+    sheet.left_out = [
+        f"{name!r} in {path.name} holds lists or records, which are not read." for name in nested
+    ]
     sheet.cells = sheet.cells[(sheet.cells.notna() & (sheet.cells != "")).any(axis=1)]
     noted = [
         c["name"] for c in (schema.pandas_metadata or {}).get("columns", ()) if "categ" in c["pandas_type"]

@@ -34,6 +34,7 @@ from healsplit_flwr.data.source import (
 from healsplit_flwr.errors import HealSplitError, unknown_name
 
 _SPLITS = SPLIT_NAMES | {"dev": "validation"}
+_LONGEST_ROLE = 1000
 _EXPECTED = "a CSV, JSON Lines, Parquet or Excel file, or a folder with train and test files"
 
 
@@ -93,11 +94,11 @@ def _gather(settings: DataSettings, needed: Sequence[str]) -> _Rows:
             and not sheet.bad
             and (given <= {"", "?"} or given == {"-1"})
         ):
-            rows.warnings.append(f"{file.name} has no labels in {label!r}, and is left out.")
+            rows.warnings.append(f"Left out: {called(file.name)} has no labels in {label!r}.")
             continue
         require_columns(sheet, wanted, fewest=len(needed))
         if (sheet.cells.loc[:, sheet.cells.columns == ""] != "").any(axis=None):
-            rows.warnings.append(f"A column of {file.name} has no name, and is left out.")
+            rows.warnings.append(f"A column of {called(file.name)} has no name, and is left out.")
         parts.append(sheet.cells.drop(columns="", errors="ignore"))
         rows.files += [file] * len(sheet.cells)
         rows.types |= dict.fromkeys(sheet.categories, "category")
@@ -172,8 +173,9 @@ def _names(rows: _Rows, role: str) -> list[str]:
     seen = dict[str, str]()
     for cell, name in spelled.items():
         other = name if role.endswith("label") else seen.setdefault(name.casefold(), name)
-        if CONTROL.search(name) or other != name:
-            problem = "holds a control character" if other == name else f"differs from {other!r} only in case"
+        if CONTROL.search(name) or other != name or len(name) > _LONGEST_ROLE:
+            problem = f"differs from {other!r} only in case" if other != name else "is too long for a name"
+            problem = "holds a control character" if CONTROL.search(name) else problem
             row = cells.index(cell)
             raise row_error(rows.files[row], rows.cells.index[row], f"the {role} {name[:80]!r} {problem}")
     return [spelled[cell] for cell in cells]
@@ -202,7 +204,7 @@ def _read_table(settings: DataSettings, progress: bool) -> Catalog:
     columns, causes = read_columns(cells, forms)
     causes = rows_with_words(cells) if settings.reading == "earlier" else causes
     frame = Frame(columns, len(rows.files), cells, forms)
-    rows.warnings += [*remarks, *column_warnings(frame, rows.role("label"))]
+    rows.warnings += [*remarks, *column_warnings(frame, _names(rows, "label"))]
     return _catalog(rows, frame, causes, [*cells])
 
 

@@ -70,6 +70,7 @@ def test_a_parquet_files_repeated_text_is_held_once(tmp_path):
     )
     sheet = read_sheet(tmp_path / "t.parquet", ["label"])
     assert len({*map(id, sheet.cells["notes"])}) == 1 and not sheet.categories
+    assert sheet.left_out == ["'label' in t.parquet holds lists or records, which are not read."]
 
 
 @pytest.mark.parametrize("kind", ["plain", "delta", "rows", "xlsx"])

@@ -67,6 +67,7 @@ def test_separators_in_numbers(tmp_path, load, first, second, expected):
         ("x,x,label\n1,2,a\n", "line 1: two columns"),
         ("x,label,site\n1,a,Bern\n2,b,bern\n", "line 3: the site 'bern' differs from 'Bern'"),
         ("x,label\n", "no rows"),
+        pytest.param(f"x,label\n1,{'a' * 1001}\n", "line 2: the label 'a+' is too long", id="long"),
     ],
 )
 def test_what_is_ambiguous_is_named(tmp_path, load, text, message):
