@@ -144,7 +144,9 @@ def test_a_coordinators_root_is_read_like_the_sites_data(root_folder, manifest):
     plan = plan_deployment(settings, ["a", "b", "c"])
     expected = load_dataset(Settings()).subset([int(file.stem) for file in files])
     rows = torch.arange(len(files))
-    torch.testing.assert_close(plan.root.batch(rows), expected.batch(rows))
+    found, wanted = (samples.batch(rows) for samples in (plan.root, expected))
+    order = torch.cdist(wanted[0].flatten(1), found[0].flatten(1)).argmin(1)  # The root goes by content.
+    torch.testing.assert_close([part[order] for part in found], list(wanted))
     assert plan.dataset is None and not plan.warnings and settings.for_clients().root_samples == 0
 
 

@@ -92,6 +92,10 @@ def test_three_hospitals_with_their_own_tables_end_with_predict(deployed):
     answers = [line.split("\t")[1] for line in host.run("healsplit predict rows b.csv").splitlines()]
     assert (second["label"] == answers).mean() > 0.9
     assert (host.home / MOVED / "sites/bern/findings/bern.csv").exists()
+    first[10:].to_csv(host.home / "a.csv", index=False)
+    host.run(f"{DEPLOYED} --resume rows --rounds 2")
+    summary = RunFolder.open(host.home / "rows").summary()
+    assert summary["changed_data"] == {"here": False, "sites": [SITES[0]]}
 
 
 @pytest.mark.slow
