@@ -70,6 +70,8 @@ class ErrorModel:
     sites: Tensor
     """(samples,): each one's site, numbered from 0."""
     site_count: int
+    trusted: Tensor
+    """(samples,): a mask of those that say how sure the votes are. Others could frame an honest site."""
     parameters: _Parameters
     posterior: Tensor
     """The chances of each sample's true class, given its votes and its label."""
@@ -102,7 +104,11 @@ class ErrorModel:
     @property
     def scattered(self) -> float:
         """The expected number of errors, as far as their pattern does not foretell them."""
-        return float((self.posterior * ~self._declared * (1 - self._pattern)).sum())
+        return float(self._scattered.sum())
+
+    @property
+    def _scattered(self) -> Tensor:
+        return (self.posterior * ~self._declared * (1 - self._pattern)).sum(1)
 
     @property
     def merit(self) -> float:
@@ -143,7 +149,7 @@ class ErrorModel:
         People err most on hard samples. A temperature that is fitted to their labels takes those errors for
         doubt, and finds too few. Errors with a clear pattern do not blur it, and do not count here.
         """
-        share = self.scattered / len(self.labels)
+        share = float(self._scattered[self.trusted].mean())
         if self.judgeable and (weight := min(1, (share - _NOTABLE) / (_HEAVY - _NOTABLE))) > 0:
             logits = self._scaled(slice(None)).lerp(cluster_logits(self.votes, self.posterior), weight)
             self._update(logits)
@@ -157,10 +163,13 @@ class ErrorModel:
 
     def _optimize(self, *, errors: bool = True) -> None:
         """Fit the temperature, the biases and the shared rate. A site with a rate of its own keeps it."""
-        rows, parameters = slice(None, None, self.votes.numel() // _MOST_FITTED + 1), self.parameters
+        rows, parameters = self.trusted.nonzero()[:, 0], self.parameters
+        rows = rows[:: len(rows) * self.votes.shape[1] // _MOST_FITTED + 1]
         chances = self._chances(self._scaled(rows), rows)
         if errors:
-            parameters.shared_rate = self._site_rates(chances, rows)[1].median().logit()
+            parameters.shared_rate = (
+                self._site_rates(chances, rows)[1][self.sites[rows].unique()].median().logit()
+            )
         apart, own, *_ = self._site_rates(chances, rows)
         apart, own, tensors = apart[self.sites[rows]], own[self.sites[rows]], list(vars(parameters).values())
         optimizer = torch.optim.LBFGS(tensors, max_iter=12, line_search_fn="strong_wolfe")
@@ -190,7 +199,7 @@ class ErrorModel:
         self.rates = [ErrorRate(*row) for row in torch.stack([own, low, high], 1).tolist()]
         return chances
 
-    def _site_rates(self, chances: Tensor, rows: slice) -> tuple[Tensor, Tensor, Tensor, float]:
+    def _site_rates(self, chances: Tensor, rows: Tensor | slice) -> tuple[Tensor, Tensor, Tensor, float]:
         """Each site's chance of a rate of its own, that rate and the belief in each; and the likelihood."""
         right, wrong = self._likelihoods(chances, rows)
         rates = torch.cat([_RATES, self.parameters.shared_rate.sigmoid()[None]])
@@ -200,15 +209,15 @@ class ErrorModel:
         shared, beliefs = logs[:, -1] + math.log(1 - _OWN_RATE), logs[:, :-1].softmax(1)
         return (own - shared).sigmoid(), beliefs @ _RATES, beliefs, float(own.logaddexp(shared).sum())
 
-    def _likelihoods(self, chances: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+    def _likelihoods(self, chances: Tensor, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
         """(samples,) twice: the chance of the declared label if the site did not err, and if it did."""
         wrong, labels = (chances * self._pattern[rows]).sum(1), self.labels[rows]
         return chances.gather(1, labels[:, None])[:, 0] + wrong * _UNUSUAL / self._sizes[labels], wrong
 
-    def _scaled(self, rows: slice) -> Tensor:
+    def _scaled(self, rows: Tensor | slice) -> Tensor:
         return self.parameters.log_scale.exp() * self.votes[rows] + self.parameters.bias
 
-    def _chances(self, logits: Tensor, rows: slice) -> Tensor:
+    def _chances(self, logits: Tensor, rows: Tensor | slice) -> Tensor:
         return (logits + self.offsets[rows]).softmax(1)
 
     @cached_property
@@ -225,7 +234,13 @@ class ErrorModel:
 
 
 def fit_errors(
-    votes: Tensor, labels: Tensor, sites: Tensor, site_count: int, *, presume_clean: bool = True
+    votes: Tensor,
+    labels: Tensor,
+    sites: Tensor,
+    site_count: int,
+    *,
+    trusted: Tensor | None = None,
+    presume_clean: bool = True,
 ) -> ErrorModel:
     """`votes` are on a log scale, and minus infinity for a class that their source does not know.
 
@@ -234,11 +249,12 @@ def fit_errors(
     """
     known, classes, votes = votes.isfinite(), votes.shape[1], standardized(votes)
     offsets = torch.where(known, (labels.bincount(minlength=classes) + 1).log(), -1e4)
+    counted = torch.ones_like(labels, dtype=torch.bool) if trusted is None else trusted
 
     def start(guess: Tensor, log_scale: float, rate: float) -> ErrorModel:
         parameters = _Parameters(torch.tensor(log_scale), torch.zeros(classes), torch.tensor(rate))
         posterior = functional.one_hot(guess, classes).float()
-        return ErrorModel(votes, offsets, labels, sites, site_count, parameters, posterior)
+        return ErrorModel(votes, offsets, labels, sites, site_count, counted, parameters, posterior)
 
     guesses = votes.masked_fill(~known, -torch.inf).argmax(1)
     many = start(guesses, 1.5, -0.5).fit()

@@ -40,8 +40,8 @@ def estimate(
     rows, model = (judged & known[meant[labels]]).nonzero()[:, 0], None
     posterior = functional.one_hot(labels, classes).float()
     if known.sum() > 1:
-        passes = _Passes(features[rows], meant[labels[rows]], sites[rows], int(sites.max()) + 1, known, seed)
-        model = passes.run(first[rows], teaching[rows]).recalibrate()
+        samples = features[rows], meant[labels[rows]], sites[rows], first[rows]
+        model = _Passes(*samples, int(sites.max()) + 1, known, seed).run(teaching[rows]).recalibrate()
         clear = torch.tensor(
             [model.judgeable or model.needs_repair(site) for site in range(model.site_count)]
         )
@@ -59,13 +59,14 @@ class _Passes:
     features: Tensor
     labels: Tensor
     sites: Tensor
+    first: Tensor
     site_count: int
     known: Tensor
     seed: int
 
-    def run(self, first: Tensor, teaching: Tensor) -> ErrorModel:
+    def run(self, teaching: Tensor) -> ErrorModel:
         """One pass on the labels as they are. Only once errors show do the heads learn its guesses."""
-        declared = functional.one_hot(self.labels, len(self.known)).float()
+        declared, first = functional.one_hot(self.labels, len(self.known)).float(), self.first
         heads, linked = Heads(self.features, first, seed=self.seed), first.sum() > _NEIGHBORS
         starts = [model := self._fit(heads, declared, presume_clean=True)]
         if linked and (not model.judgeable or model.errors > _HEAVY * len(declared)):
@@ -87,7 +88,9 @@ class _Passes:
 
     def _fit(self, heads: Heads, targets: Tensor, *, presume_clean: bool = False) -> ErrorModel:
         votes = heads.scores(targets).masked_fill(~self.known, -torch.inf)
-        return fit_errors(votes, self.labels, self.sites, self.site_count, presume_clean=presume_clean)
+        return fit_errors(
+            votes, self.labels, self.sites, self.site_count, trusted=self.first, presume_clean=presume_clean
+        )
 
     def _by_neighbors(self, declared: Tensor, teaching: Tensor) -> Tensor:
         """Targets by the neighbors' labels. Unlike a class's mean, those do not depend on its size."""

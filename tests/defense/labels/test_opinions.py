@@ -175,3 +175,13 @@ def test_a_heap_of_copies_at_one_site_makes_no_outliers_at_the_others(admitted):
     words[600:] = words[600] if admitted else words[600:]
     found = findings(features, labels, [*torch.arange(600).chunk(4), torch.arange(600, 3000)], words)
     assert sum(len(found[str(site)].rows) for site in range(4)) < 30
+
+
+def test_a_hostile_majority_cannot_make_an_honest_sites_hard_samples_pass_for_errors():
+    features, truth = blobs(8, 3000, clarity=1.5)
+    sites = torch.arange(3000) // 300
+    features += 2 * torch.eye(CLASSES, 24)[truth] * (sites > 0)[:, None]
+    labels = torch.where(sites > 0, (truth + 1) % CLASSES, truth)
+    roles = torch.stack([sites >= 0, sites == 0, sites == 0], 1)
+    model = estimate(features, labels, sites, roles, CLASSES, seed=0).model
+    assert model.rates[0].rate < 0.03 and all(map(model.needs_repair, range(1, 10)))
