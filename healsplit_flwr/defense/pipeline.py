@@ -205,6 +205,7 @@ class Defense:
         for name, case in healing.cases.items():
             if parts := [part[name] for part in (rescued, replaced.records) if part.get(name)]:
                 case.healed, healing.records[name] = True, Record.joined(parts)
+                healing.substitutes.setdefault(name, 0)
                 case.allowance *= min(1, len(healing.records[name]) / min(most, len(records[name])))
 
 

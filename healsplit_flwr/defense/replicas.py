@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import nn
@@ -48,12 +48,18 @@ class Replicas:
         """What goes into the average. `healed` holds the records on which replicas are trained again."""
         parts = self._replayed(healed, cases, dict(server_half.state_dict()))
         others = {name: case for name, case in cases.items() if name not in healed}
-        return dict(sorted((parts | self._vetted(submissions, others, server_half)).items()))
+        parts |= self._vetted(submissions, others, server_half)
+        # Substitutes only restate the trusted samples, so together they weigh no more than those.
+        real, healed_share = (
+            sum(p.share for p in parts.values() if p.synthetic == kind) for kind in (False, True)
+        )
+        scale = real / healed_share if 0 < real < healed_share else 1
+        return {n: replace(p, share=p.share * scale) if p.synthetic else p for n, p in sorted(parts.items())}
 
     def refitted(
         self, average: Weights, submissions: Mapping[str, Submission], cases: Mapping[str, Assessment]
     ) -> Weights:
-        """Refit on the unflagged samples. A client weighs no more here than in the average.
+        """Refit on the unflagged samples. Clients weigh among each other as in the average.
 
         A suspect with few flagged samples stays in, because it may be a class's only holder.
         """
@@ -75,11 +81,13 @@ class Replicas:
             )
         )
         size, shares = statistics.median(len(submission.sent) for submission in submissions.values()), []
+        # The trusted samples stand in for the suspects', so that the refit keeps its length.
+        stretch = len(submissions) / len(trusted)
         for name, submission in trusted.items():
             usable = submission.sound & ~submission.repairs.doubted & (spreads[name] <= _LOUDEST * usual)
             usable[list(cases[name].flagged)] = False
             rows = usable.nonzero()[:, 0]
-            weight = min(len(rows), cases[name].allowance * size)
+            weight = stretch * min(len(rows), cases[name].allowance * size)
             shares.append(RefitSamples(submission.record, rows, weight, self.undrawn.get(name, 1)))
         return self.refit(average, shares)
 

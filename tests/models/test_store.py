@@ -95,7 +95,7 @@ def test_a_damaged_file_is_refused(path, damage):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 3, "task": "of a new kind"}, "has model format 3.*Upgrade"),
+        ({"format": 99, "task": "of a new kind"}, "has model format 99.*Upgrade"),
         ({"task": {}}, "damaged"),
         ({"model": {"bottleneck": 4}}, "do not fit the model cnn"),
     ],

@@ -205,10 +205,12 @@ def test_the_command_for_an_attack():
 @pytest.mark.parametrize("source", ["extending_3.sh", "high_loss.py"])
 def test_the_commands_for_a_detector_and_a_healer(source):
     command = re.search(r"^healsplit (.*\\\n)*.*", block(source), re.MULTILINE)[0]
-    shell(command, FEW_IMAGES | {"samples-per-round": 0, "learning-rate": 0.0005, "batch-size": 16})
+    shell(
+        command, FEW_IMAGES | {"samples-per-round": 0, "learning-rate": 0.0005, "batch-size": 16, "rounds": 3}
+    )
     (result,) = runs()
     assert stored_settings(result)["defense"]["detector"].endswith("high_loss.py:HighLoss")
-    assert result.sites.query("attacker")["kept"].item() < BRIEF["rounds"]
+    assert result.sites.query("attacker")["kept"].item() < 3
 
 
 def test_the_example_for_flower_datasets(monkeypatch):

@@ -128,11 +128,11 @@ def test_an_unfinished_run_continues_and_ends_about_as_well(pair):
 
 
 @pytest.mark.parametrize(
-    ("home", "pair"), [*PAIRS, ("0.1.0", "sweep"), ("0.2.0", "sweep")], indirect=["home"]
+    ("home", "pair"), [("0.1.0", "."), ("0.1.0", "sweep"), ("0.2.0", "sweep")], indirect=["home"]
 )
 @pytest.mark.usefixtures("no_reports")
 def test_what_is_resumed_ends_with_the_very_numbers_of_the_release(expected, pair):
-    """This is the only test that needs today's training to be the release's, step for step."""
+    """The paper's variant and the baselines train as they did, step for step."""
     if pair == "sweep":
         succeed("sweep grid.toml --out sweep")
         for name, cell in expected["cells"].items():

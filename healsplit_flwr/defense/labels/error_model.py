@@ -268,8 +268,11 @@ def fit_errors(
             best = bolder
     # Files that were moved from one folder to another break the rule of one rate, and pass for doubt.
     explained, strays = cluster_fit(guesses, labels)
-    if clustered and strays < _NOTABLE and explained > best.log_likelihood + needed:
-        return start(guesses, 1.5, 0.0).fit_to_clusters()
+    if clustered and explained > best.log_likelihood + needed:
+        if strays <= _SHARP:
+            return start(guesses, 1.5, 0.0).fit_to_clusters()
+        if not best.shows_errors:  # It may as well be an outcome that one category makes likelier.
+            best.blur = max(best.blur, strays)
     return best
 
 

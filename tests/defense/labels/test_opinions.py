@@ -90,6 +90,15 @@ def test_files_that_were_moved_from_one_clear_class_to_another_are_found(size):
     assert torch.equal(found.argmax(1), truth) and found[moved, 0].min() > 0.9
 
 
+@pytest.mark.parametrize("moved", [6, 14, 16, 20, 45])
+def test_errors_in_one_direction_between_two_clear_classes_never_get_an_all_clear(moved):
+    truth = torch.arange(300) % 2
+    features = torch.randn(300, 6, generator=generator(moved)) + 8 * torch.eye(2, 6)[truth]
+    labels = truth.index_fill(0, 2 * torch.arange(moved), 1)
+    found = estimated(features, labels, 2, sites=1)
+    assert torch.equal(found.posterior.argmax(1), truth) or (moved > 15 and not found.model.judgeable)
+
+
 def test_an_outcome_that_one_category_makes_likelier_is_no_error():
     features, _ = blobs(4, clarity=0)
     exposed = torch.arange(len(features)) % 2

@@ -8,6 +8,8 @@ from torch import nn
 from healsplit_flwr.config import TrainingSettings
 from healsplit_flwr.defense import Defense
 from healsplit_flwr.defense.replicas import Replicas
+from healsplit_flwr.defense.screening.submission import Submission
+from healsplit_flwr.defense.sites.verdicts import Assessment
 from healsplit_flwr.defense.substitution.networks import Logits, small_network
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.refit import Refitter
@@ -54,3 +56,23 @@ def test_a_placed_module_works_as_before():
     torch.testing.assert_close(placed(*inputs), network(*inputs))
     torch.testing.assert_close(placed.state_dict(), network.state_dict())
     assert isinstance(placed.state_dict(keep_vars=True)["doubt"], nn.Parameter)
+
+
+def test_a_healed_majority_weighs_no_more_than_the_trusted_and_the_refit_keeps_its_length():
+    records, server, pooled = honest_records(4, size=64), new_replica("").module.eval(), []
+    cases = {name: Assessment(suspect=name != "c0") for name in records}
+    submissions = {name: Submission.of(name, record, None, seed=0) for name, record in records.items()}
+    replicas = Replicas(
+        {"c0": trained(records["c0"])},
+        new_replica,
+        dict,
+        TrainingSettings(),
+        lambda _, p: pooled.extend(p),
+        0,
+    )
+    parts = replicas.contributions(
+        {n: r for n, r in records.items() if n != "c0"}, submissions, cases, server
+    )
+    assert [part.share for part in parts.values()] == pytest.approx([1, 1 / 3, 1 / 3, 1 / 3])
+    replicas.refitted({}, submissions, cases)
+    assert [(len(part.rows), part.weight) for part in pooled] == [(64, 256)]
