@@ -115,7 +115,7 @@ class ModelSettings(Group):
     unfreeze: bool = False
     """Train a pretrained client half too."""
     head: Literal["linear", "mlp"] = "linear"
-    """Over a whole frozen encoder: `linear` with dropout, or `mlp` with a hidden layer."""
+    """Over a whole pretrained encoder: `linear` with dropout, or `mlp` with a hidden layer."""
 
 
 class TrainingSettings(Group):

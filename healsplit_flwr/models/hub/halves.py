@@ -75,7 +75,7 @@ def build_pretrained(settings: ModelSettings, task: Task, *, pretrained: bool) -
         with seeded("backbone"):  # The head's weights do not depend on what the library draws.
             front, later = _load(settings, task, pretrained=pretrained)
         client = _trainable(front) if settings.unfreeze else client
-    if whole and settings.head == "linear" and not settings.unfreeze:
+    if whole and settings.head == "linear":
         return client, _linear_head(shape[0], classes)
     if whole:
         return client, nn.Sequential(OrderedDict(head=_head(shape[0], classes)))
