@@ -1,5 +1,6 @@
 """Runs from Python."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ def run(
 
 
 def audit(
-    data: str | PathLike[str] | pd.DataFrame,
+    data: str | PathLike[str] | pd.DataFrame | tuple[Any, Any] | Mapping[str, Any],
     *,
     out: str | PathLike[str] | None = None,
     model: str | PathLike[str] | None = None,
@@ -67,9 +68,11 @@ def audit(
     """Do what `healsplit audit` does, and return the findings."""
     name, layers = None if model is None else str(model), [plain_settings(settings, lasting_reference)]
     types = {}
-    if isinstance(data, pd.DataFrame):
+    if not isinstance(data, str | PathLike):
         types = _store(data, layers)
-        data = layers.pop()["data-dir"]
+        if (stored := layers.pop())["dataset"] == "arrays":
+            raise HealSplitError("Of arrays, an audit takes only rows of floats. Give images as files.")
+        data = str(stored["data-dir"])
     with environment_kept():
         folder, _ = audit_data(
             user_path(data),

@@ -8,6 +8,15 @@ import pandas as pd
 
 TYPES = "types.json"
 """In the folder of a run on data from memory."""
+_CLOSED: dict[str, Any] = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}
+
+
+def _interval(text: str) -> pd.Interval:
+    """Such as (0, 10], which pandas.cut makes of a measurement."""
+    left, right = map(pd.to_numeric, text[1:-1].split(", "))
+    return pd.Interval(left, right, _CLOSED[text[0] + text[-1]])
+
+
 _READERS: dict[str, Callable[[str], Any]] = {
     "integer": int,
     "floating": float,
@@ -17,6 +26,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "date": lambda text: pd.Timestamp(text).date(),
     "timedelta64": pd.Timedelta,
     "period": pd.Period,
+    "interval": _interval,
 }
 
 
@@ -62,5 +72,5 @@ def _value(text: str, kind: str | list[str]) -> Any:
         if isinstance(kind, list):
             return tuple(_value(str(v), k) for v, k in zip(ast.literal_eval(text), kind, strict=True))
         return _READERS.get(kind, str)(text)
-    except (SyntaxError, ValueError):  # The setting `classes` may add a name of another type.
+    except (KeyError, SyntaxError, ValueError):  # The setting `classes` may add a name of another type.
         return text

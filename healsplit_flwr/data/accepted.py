@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from healsplit_flwr.data.fingerprints import Fingerprint
-from healsplit_flwr.data.readers.tables import NoHeader, Row, header_of, read_table, row_error
-from healsplit_flwr.data.source import visible
+from healsplit_flwr.data.readers.tables import Row, read_sheet, read_table
+from healsplit_flwr.data.source import row_error, visible
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.issues import ISSUES
 from healsplit_flwr.support.spreadsheet import from_cell
@@ -71,12 +71,11 @@ def _tables(path: Path) -> list[Path]:
 def _read(table: Path) -> list[Row] | None:
     """None for a table that nobody has marked."""
     columns = (*_NEEDED, "accept")
-    try:
+    if "accept" in (header := read_sheet(table, columns).cells.columns):
         return read_table(table, columns, _CHECKS, may_be_blank=columns, may_be_empty=True)
-    except NoHeader:
-        read_table(table, _NEEDED, may_be_blank=columns, may_be_empty=True)
+    read_table(table, _NEEDED, may_be_blank=columns, may_be_empty=True)
     # Marks in a column of another name would silently count for nothing.
-    if others := [name for name in header_of(table, _NEEDED) if name not in (*_NEEDED, *_CHECKS, "score")]:
+    if others := [name for name in header if name not in (*_NEEDED, *_CHECKS, "score")]:
         raise HealSplitError(
             f"{table} has no column accept. If {others[0] or 'the last'!r} holds your marks, name it so."
         )

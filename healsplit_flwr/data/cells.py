@@ -26,7 +26,7 @@ BOUND = re.compile(r"^[<>≤≥]=? ?|(?<=[0-9])\+$")
 _TYPOGRAPHY = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     "\u2212\u00a0\u2009\u202f\u2019", "-   '"
 )
-_PLAIN = re.compile(r"-?(?:[0-9]+(?:\.(?![0-9]{3}$)[0-9]+)?|0\.[0-9]+)")
+_PLAIN = re.compile(r"-?(?:0\.[0-9]+|[0-9]{1,30}(?:\.(?![0-9]{3}$)[0-9]+)?)")
 _NUMBERS = {
     mark: re.compile(
         rf"[+-]?(?=[{mark}]?[0-9])(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:,[0-9]{{2}})*[{other} '][0-9]{{3}})+)"
@@ -35,11 +35,12 @@ _NUMBERS = {
     for mark, other in (".,", ",.")
 }
 _MOMENT = re.compile(
-    r"(?P<day>[0-9]{4}-[0-9]{2}|(?:[0-9]{1,4}|[a-z]{3,9})(?:[-/., ]{1,2}(?:[0-9]{1,4}|[a-z]{3,9})){2})"
+    r"(?P<day>[0-9]{8}|[0-9]{4}-[0-9]{2}"
+    r"|(?:[0-9]{1,4}|[a-z]{3,9})(?:[-/., ]{1,2}(?:[0-9]{1,4}|[a-z]{3,9})){2})"
     r"(?:[ t,]{1,2}(?P<clock>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?) ?(?P<half>[ap]m)?"
     r" ?(?:z|utc|(?P<sign>[+-])(?P<hours>[0-9]{2}):?(?P<minutes>[0-9]{2})?)?)?"
 )
-_CLEAR_DAYS = ("%Y %m %d", "%Y %m", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+_CLEAR_DAYS = ("%Y %m %d", "%Y%m%d", "%Y %m", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 
 
 def as_cell(value: Any) -> Cell:
@@ -80,11 +81,16 @@ def is_gap(cell: Cell) -> bool:
     return cell.lower() in GAPS if isinstance(cell, str) else math.isnan(cell)
 
 
+def is_plain(cell: Cell) -> bool:
+    """Whether it is a number's text that `float` reads in the only possible way. Nearly every cell is."""
+    return isinstance(cell, str) and _PLAIN.fullmatch(cell) is not None
+
+
 def number_readings(cell: Cell) -> Readings:
     """With a decimal point, and with a decimal comma. A bound such as <0.3 counts as its number."""
     if not isinstance(cell, str):
         return cell, cell
-    if _PLAIN.fullmatch(cell):  # Nearly every cell is one, and the rest takes several times as long.
+    if is_plain(cell):  # The rest takes several times as long.
         return (value := float(cell)), None if "." in cell else value
     text = BOUND.sub("", cell if cell.isascii() else cell.translate(_TYPOGRAPHY))
     return _number(text, ".", ","), _number(text, ",", ".")
@@ -92,7 +98,7 @@ def number_readings(cell: Cell) -> Readings:
 
 def date_readings(cell: Cell) -> Readings:
     """In days since 1970 began in UTC: with the day before the month, and with the month before the day."""
-    if not isinstance(cell, str) or not (parts := _MOMENT.fullmatch(cell.lower())):
+    if not (parts := _MOMENT.fullmatch(as_text(cell).lower())):
         return None, None
     hours, minutes, seconds = map(float, f"{parts['clock'] or '0:0'}:0".split(":")[:3])
     if parts["half"]:

@@ -71,6 +71,6 @@ def read_stored_sheet(path: Path) -> Sheet:
 def _cells(column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.CategoricalDtype):  # Each value is converted, and held, only once.
         return np.array([*map(as_cell, column.cat.categories), ""], object)[column.cat.codes.to_numpy()]
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu" and column.dtype.itemsize <= 8:
         return column.to_numpy()
     return np.array([as_cell(value) for value in column], object)

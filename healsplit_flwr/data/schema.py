@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from healsplit_flwr.data.cells import (
     as_text,
     date_readings,
     is_gap,
+    is_plain,
     number_readings,
 )
 from healsplit_flwr.data.source import first_few
@@ -28,6 +30,7 @@ DATES: tuple[Notation, ...] = ("31/12/2024", "12/31/2024", "2024-12-31")
 _FIRST_WAY = ("1234.5", "1,234.5", "31/12/2024")
 FEW, STRAY = 10, 0.1
 _OFTEN, _MOST_CODES = 5, 100
+_MOST_STEPS, _ROWS_A_STEP = 30, 20
 _READINGS = {"number": number_readings, "date": date_readings}
 _DECORATED = re.compile(r"-?[$€£¥] ?#|#(?: ?[$€£¥%-]| [^\s#]{1,8})|\(#\)")
 """Numbers with a unit or an accountant's minus, where # stands for the digits."""
@@ -61,15 +64,15 @@ def _read_column(name: str, cells: np.ndarray, form: Form) -> tuple[np.ndarray, 
     if form.type == "category":
         names = {cell: as_category(cell) for cell in set(listed)}
         return np.array([names[cell] for cell in listed], object), {}
-    values = {cell: _value(cell, form) for cell in set(listed)}
-    wrong = {cell: why for cell, why in values.items() if isinstance(why, str)}
-    values |= dict.fromkeys(wrong, np.nan)
-    causes = {
-        row: f"the {name} {as_text(cell)[:40]!r} {wrong[cell]}"
-        for row, cell in enumerate(listed if wrong else ())
-        if cell in wrong
-    }
-    column = np.array([values[cell] for cell in listed], np.float64)
+    plain = np.array([form.type == "number" and is_plain(cell) for cell in listed], bool)
+    column, causes = np.full(len(listed), np.nan), {}
+    column[plain] = cells[plain].astype(np.float64)
+    values = {cell: _value(cell, form) for cell in set(cells[~plain].tolist())}
+    for row in np.flatnonzero(~plain).tolist():
+        if isinstance(value := values.get(listed[row], np.nan), str):
+            causes[row] = f"the {name} {as_text(listed[row])[:40]!r} {value}"
+        else:
+            column[row] = value
     return np.where(np.isfinite(column), column, np.nan), causes
 
 
@@ -106,6 +109,9 @@ class _Survey:
 
     def __post_init__(self) -> None:
         for cell in self.counts if self.type != "category" else ():
+            if self.type == "number" and 0 in self.proofs and is_plain(cell):  # It can show nothing new.
+                self.values += 1
+                continue
             first, second = _READINGS[self.type](cell)
             if (first is None and second is None) or first in (np.inf, -np.inf):
                 (self.failed if FAILED.fullmatch(as_text(cell)) else self.words).append(cell)
@@ -124,6 +130,11 @@ class _Survey:
         plain = [word for word in self.words if not re.search("[0-9]", str(word))]
         common = self.rows(plain) > STRAY * self.counts.total()
         return [word for word in plain if common or self.counts[word] >= _OFTEN] if len(plain) <= FEW else []
+
+    @property
+    def short_years(self) -> list[str]:
+        dates = self.counts.keys() - {*self.words, *self.failed} if self.type == "date" else ()
+        return [text for text in map(as_text, dates) if not re.search("[0-9]{4}", text.partition(":")[0])]
 
     @property
     def fits(self) -> bool:
@@ -154,14 +165,18 @@ def decide_forms(
     for name, survey in surveys.items():
         forms[name] = _form(name, survey, list(survey.proofs or proofs[survey.type]), where)
         unproven = survey.twofold if survey.type == "number" and not marks else []
-        for cells, meaning in (
-            ([*survey.failed, *survey.gaps], "gaps"),
-            (survey.bounds, "the number itself"),
-            (unproven, "decimals, and not as thousands"),
+        codes = " If they are codes, name the column in columns.categories." if survey.gaps else ""
+        for cells, meaning, remedy in (
+            ([*survey.failed, *survey.gaps], "gaps", codes),
+            (survey.bounds, "the number itself", ""),
+            (unproven, "decimals, and not as thousands", ""),
+            (survey.short_years, "dates from 1969 to 2068", " For other years, write all four digits."),
         ):
             if cells and survey.type != "category":
                 examples = first_few(sorted(repr(as_text(cell)[:40]) for cell in cells), 3)
-                warnings.append(f"In {name!r}, {survey.rows(cells):,} cells count as {meaning}: {examples}.")
+                warnings.append(
+                    f"In {name!r}, {survey.rows(cells):,} cells count as {meaning}: {examples}.{remedy}"
+                )
     return forms, warnings
 
 
@@ -185,7 +200,7 @@ def notation_warnings(columns: Mapping[str, np.ndarray], forms: Mapping[str, For
 def _survey(name: str, cells: np.ndarray, declared: Type | None) -> _Survey:
     if cells.dtype != object and not declared:
         return _Survey("number", Counter(cells[np.isinf(cells)].tolist()))
-    counts = Counter({cell: count for cell, count in Counter(cells.tolist()).items() if not is_gap(cell)})
+    counts = Counter(filterfalse(is_gap, cells.tolist()))
     if declared:
         return _Survey(declared, counts)
     if (numbers := _Survey("number", counts)).fits:
@@ -196,10 +211,12 @@ def _survey(name: str, cells: np.ndarray, declared: Type | None) -> _Survey:
 
 
 def _decoration(name: str, survey: _Survey, where: object) -> str:
-    """As categories, such amounts would be too rare to learn from."""
+    """As categories, such amounts would be too rare to learn from, unless they are a few common steps."""
+    if len(survey.counts) <= max(FEW, min(_MOST_STEPS, survey.counts.total() / _ROWS_A_STEP)):
+        return ""
     shapes = {str(word): re.sub(r"-?[0-9](?:[0-9., ]*[0-9])?", "#", str(word)) for word in survey.words}
     shape, count = Counter(shapes.values()).most_common(1)[0]
-    if len(survey.counts) <= FEW or count < len(shapes) / 2 or not _DECORATED.fullmatch(shape):
+    if count < len(shapes) / 2 or not _DECORATED.fullmatch(shape):
         return ""
     example = min(word for word in shapes if shapes[word] == shape)
     return (
@@ -232,4 +249,6 @@ def _form(name: str, survey: _Survey, ways: list[int], where: object) -> Form:
 
 
 def _any_has(separator: str, survey: _Survey) -> bool:
-    return any(isinstance(cell, str) and separator in cell for cell in survey.counts.keys() - survey.words)
+    return bool(
+        {cell for cell in survey.counts if isinstance(cell, str) and separator in cell} - {*survey.words}
+    )

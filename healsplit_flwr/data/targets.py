@@ -9,7 +9,9 @@ from healsplit_flwr.data.cells import number_readings
 from healsplit_flwr.data.source import Catalog, Loaded, first_few
 from healsplit_flwr.errors import HealSplitError
 
-_FEW_FRACTIONS, _FEW_CLASSES, _FEW_SAMPLES = 10, 20, 5
+_FEW_FRACTIONS, _FEW_CLASSES, _FEW_SAMPLES, _LATE_START = 10, 20, 5, 10
+_LIST = re.compile(r"""\[.*(?:,|[0-9.'] +[0-9']).*\]|[({]['"].*,.*[)}]""")
+_HALF_OPEN = re.compile(r"\(.*,.*\]|\[.*,.*\)")
 _ANYWAY = "If they really are classes, list them in the setting classes."
 SEVERAL_LABELS = (
     "Multi-label data is not supported: give each sample one class, or make a run for each label."
@@ -23,13 +25,7 @@ def require_classes(catalog: Catalog) -> None:
     if several := _several(counts):
         raise HealSplitError(f"The label {several[0][:80]!r} is a list of labels. {SEVERAL_LABELS} {_ANYWAY}")
     numbers = _numbers(list(counts))
-    # Ids of classes run from 0 or 1 with few holes, however few samples each has.
-    spread = (
-        len(numbers) > _FEW_CLASSES
-        and max(numbers) > 2 * len(numbers)
-        and median(counts.values()) < _FEW_SAMPLES
-    )
-    if spread or (len(numbers) > _FEW_FRACTIONS and any(number % 1 for number in numbers)):
+    if _are_measurements(numbers, median(counts.values())):
         raise HealSplitError(
             f"The labels are measurements, and no classes: {examples}. {MEASUREMENTS} {_ANYWAY}"
         )
@@ -73,11 +69,22 @@ def _numbers(labels: Sequence[str]) -> list[float]:
     return numbers if len(numbers) >= 0.9 * len(labels) else []
 
 
+def _are_measurements(numbers: Sequence[float], samples_each: float) -> bool:
+    """Ids of classes run from about 0 with few holes. Codes lie far apart, and each has several samples."""
+    if len(numbers) > _FEW_FRACTIONS and any(number % 1 for number in numbers):
+        return True
+    if len(numbers) <= _FEW_CLASSES:
+        return False
+    if max(numbers) - min(numbers) < 2 * len(numbers):  # Such as ages or years.
+        return min(numbers) >= _LATE_START
+    return samples_each < _FEW_SAMPLES
+
+
 def _several(labels: Counter[str]) -> list[str]:
     """A name may hold a comma or a space, so those make a list only if its parts are labels too."""
-    if listed := [
-        label for label in labels if re.fullmatch(r"\[.*(?:,|[0-9.'] +[0-9']).*\]", label[:100] + label[-1:])
-    ]:
+    listed = [label for label in labels if _LIST.fullmatch(label[:100] + label[-1:])]
+    # Ranges are cut so that one of them holds both its ends, as in [0,10] beside (10,20].
+    if len(listed) > any(map(_HALF_OPEN.fullmatch, labels)):
         return listed
     for separator, fewest in ((r"\s*[,;|]\s*", 1), (r"\s*\+\s*|\s+", 3)):
         parts = {label: found for label in labels if len(found := set(re.split(separator, label))) > 1}

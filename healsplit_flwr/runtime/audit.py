@@ -110,12 +110,17 @@ def audit_data(
 def _recognize(data: Path, columns: Columns) -> str:
     """By its columns, a file lists images, holds texts or is a table."""
     from healsplit_flwr.data.frames import column_name
+    from healsplit_flwr.data.readers.images import is_image
     from healsplit_flwr.data.readers.rows import roles_of, table_files
-    from healsplit_flwr.data.readers.tables import read_sheet
+    from healsplit_flwr.data.readers.tables import SUFFIXES, read_sheet
+    from healsplit_flwr.data.readers.tree import files_below
     from healsplit_flwr.data.source import visible
 
-    if data.is_dir() and any(path.is_dir() for path in visible(data)):
-        return "folder"
+    entries = visible(data) if data.is_dir() else []
+    if folders := [path for path in entries if path.is_dir()]:
+        images = (path for folder in folders for path in files_below(folder) if is_image(path))
+        if not any(path.suffix.lower() in SUFFIXES for path in entries) or any(images):
+            return "folder"
     roles, files = roles_of(columns), table_files(data)[0]
     first = max(files, key=lambda file: files[file] == "train")
     found = {*read_sheet(first, [roles["label"]]).cells} - {*map(column_name, columns.ignore)}

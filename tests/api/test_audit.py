@@ -1,5 +1,8 @@
 """What `audit` says that it read, what it refuses to judge, and what it keeps of a DataFrame."""
 
+import shutil
+
+import huggingface_hub
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +11,7 @@ from healsplit_flwr import HealSplitError, audit
 from healsplit_flwr.api.in_memory import stored_data, value_types
 from healsplit_flwr.api.value_types import index_names, restored
 from healsplit_flwr.data.readers.tables import read_sheet
+from healsplit_flwr.models.hub.files import MODULES
 from tests.helpers.rows import patients, questions, tiny_bert
 
 
@@ -56,6 +60,7 @@ def test_a_frames_index_and_labels_survive_and_its_escape_codes_do_not(capsys):
     [
         (pd.Index(["007", "8"]), ["0", "1"]),
         (pd.date_range("2024-01-01", periods=2), [True, False]),
+        (pd.Index([3, 1]), [pd.Interval(-0.5, 2.0), pd.Interval(2.0, 9.0)]),
         (pd.MultiIndex.from_arrays([["a", "b"], [1, 1], pd.date_range("2024", periods=2)]), [0.5, 1.0]),
     ],
 )
@@ -76,3 +81,32 @@ def test_several_labels_for_a_sample_are_refused():
         audit(patients(30).assign(label=[["a", "b"], ["a"]] * 15))
     with pytest.raises(HealSplitError, match="Multi-label"):
         stored_data((np.zeros((4, 2)), np.eye(4)), label="label", text="text")
+
+
+def test_arrays_and_a_folder_of_tables_beside_other_folders_are_audited(tmp_path, capsys):
+    x, y = np.random.default_rng(0).normal(size=(40, 2)).astype(np.longdouble), np.arange(40) % 2
+    (tmp_path / "data/scripts").mkdir(parents=True)
+    patients(50).to_csv(tmp_path / "data/train.csv", index=False)
+    for data, size in (((x, y), 40), (tmp_path / "data", 50)):
+        audit(data)
+        assert f"Auditing {size} rows" in "".join(capsys.readouterr())
+    with pytest.raises(HealSplitError, match="only rows of floats"):
+        audit((np.zeros((40, 1, 28, 28)), y))
+
+
+def test_a_cached_encoder_whose_pooling_cannot_be_looked_up_is_warned_of(tmp_path, monkeypatch, capsys):
+    def unreachable(*_, **__):
+        raise ConnectionError
+
+    cached, revision = tmp_path / "hub/models--owner--bert", "0" * 40
+    shutil.copytree(tiny_bert(tmp_path / "bert"), cached / "snapshots" / revision)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(revision)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", unreachable)
+    audit(questions(30), model="owner/bert")
+    assert "does not say how it pools" in "".join(capsys.readouterr())
+    (cached / ".no_exist" / revision).mkdir(parents=True)
+    (cached / ".no_exist" / revision / MODULES).touch()
+    audit(questions(30), model="owner/bert")
+    assert "does not say how it pools" not in "".join(capsys.readouterr())

@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 from healsplit_flwr import HealSplitError, open_run
 from healsplit_flwr.config import load_settings
 from healsplit_flwr.coordinator.plan import plan_simulation
-from healsplit_flwr.data.readers.images import normalize, read_image
+from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.data.readers.images import read_image
 from healsplit_flwr.runs.checkpoints import Checkpoints
 from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.simulation.runs import simulate
@@ -97,7 +98,7 @@ def test_the_defense_works_at_each_cut(control, photos, vit, tmp_path, changes):
     summary = folder.summary()
     assert summary["clients"]["attackers_caught"] == 1 and summary["accuracy"] > 0.95
     result = open_run(folder.path)
-    image = normalize(read_image(photos / "bern/red/photo-red-00.png", result.task), result.task)
+    image = kind_of(result.task).preparation()(read_image(photos / "bern/red/photo-red-00.png", result.task))
     assert result.task.classes[result.model(image[None]).argmax()] == "red"
 
 

@@ -25,7 +25,7 @@ def read(cells, declared=None):
         (["1.234.567", "2.000", 2.125], [1234567, 2000, 2.125], ""),
         (["1", "#DIV/0!", "-inf", np.inf, "#VALUE!"], [1, NAN, NAN, NAN, NAN], "4 cells count as gaps"),
         (["<0.3", "≥ 90", *MANY], [0.3, 90], "2 cells count as the number itself"),
-        ([*["Unknown"] * 5, *MANY], [NAN] * 5, "5 cells count as gaps: 'Unknown'"),
+        ([*["Unknown"] * 5, *MANY], [NAN] * 5, "5 cells count as gaps: 'Unknown'. If they are codes"),
         (["oops", *MANY], [NAN], "the x 'oops' is not a number"),
         (["48.000", "12.500"], [48, 12.5], "as decimals, and not as thousands"),
     ],
@@ -50,6 +50,14 @@ def test_numbers(cells, values, said):
 def test_dates_are_days_since_1970(cells):
     form, values, _ = read(cells)
     assert (form.type, form.doubt, values) == ("date", "", [31, 30.5])
+
+
+def test_a_declared_date_may_be_eight_digits():
+    assert read([19700201, "19700103"], "date")[1:] == ([31, 2], "")
+
+
+def test_a_year_of_two_digits_is_warned_of():
+    assert "1 cells count as dates from 1969 to 2068: '31/12/45'" in read(["31/12/45", "31/12/1945"])[2]
 
 
 @pytest.mark.parametrize(
@@ -84,3 +92,8 @@ def test_amounts_with_a_unit_or_an_accountants_minus_are_doubted(shape):
     cells = [*MANY[:6], *map(shape.format, MANY[6:])]
     assert f"like {shape.format('10.5')!r}. Write plain numbers" in read(cells)[0].doubt
     assert not read(cells, "category")[0].doubt and not read([f"P{n}" for n in range(20)])[0].doubt
+
+
+def test_a_few_common_steps_with_a_unit_are_categories():
+    steps = ["< 1 year", "1 year", *(f"{n} years" for n in range(2, 10)), "10+ years"]
+    assert not read(steps * 20)[0].doubt and read(steps * 2)[0].doubt

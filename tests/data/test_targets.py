@@ -12,6 +12,9 @@ from healsplit_flwr.errors import HealSplitError
         ([f"{n / 4}" for n in range(40)] * 9, "measurements"),
         ([f"{n},5" for n in range(40)] * 9, "measurements"),
         ([f"{n * 500}" for n in range(40)] * 2, "measurements"),
+        ([str(age) for age in range(18, 60)] * 9, "measurements"),
+        (["('a', 'b')", "('a',)"], "Multi-label"),
+        (["{'a', 'b'}", "{'a'}"], "Multi-label"),
         ([f"note {n}" for n in range(40)], "too many for classes"),
         (["['a', 'b']", "['a']"], "Multi-label"),
         (["[0 1 1]", "[1 0 0]"], "Multi-label"),
@@ -32,6 +35,8 @@ def test_what_is_no_set_of_classes_is_refused_by_name(labels, message):
         [f"{n / 2}" for n in range(1, 11)] * 5,
         ["cyst, benign", "cyst, malignant", "tumor, benign"],
         ["hot", "dog", "hot dog"],
+        ["[0,10]", "(10,20]"],
+        [str(n * 40) for n in range(1, 28)] * 5,
         ["(0, 10]", "(10, 20]", "[70-80)", "<=50K", ">50K"],
     ],
 )

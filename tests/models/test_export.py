@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 
 from healsplit_flwr.config.groups import ModelSettings
-from healsplit_flwr.data.readers.images import normalize, read_image
+from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.data.readers.images import read_image
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import build_halves
 from healsplit_flwr.models.base import evaluating
@@ -37,7 +38,7 @@ def halves():
 
 def in_run_logits(halves, pixels, task):
     with evaluating(halves.client, halves.server), torch.no_grad():
-        return halves.server(halves.client(normalize(pixels, task)))
+        return halves.server(halves.client(kind_of(task).preparation()(pixels)))
 
 
 def test_torch_alone_reproduces_the_runs_predictions(trained, own_model, task, snippets, tmp_path):

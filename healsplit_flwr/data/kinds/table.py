@@ -275,7 +275,8 @@ def _summary(values: Frame, name: str, rows: np.ndarray) -> Column | None:
     if form := values.forms.get(name):
         column.notation = form.notation
         if form.gaps:
-            words = Counter(map(as_category, values.cells[name][rows[np.isnan(cells)]]))
+            # In the whole file: a simulation deals its rows out, and `predict` must still read all of them.
+            words = Counter(map(as_category, values.cells[name][np.isnan(values.columns[name])]))
             column.gaps = [word for word in form.gaps if words[word] >= _FEWEST_OF_A_CATEGORY]
     return column
 

@@ -94,7 +94,8 @@ def read_parquet(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
     about = parquet.read_metadata(path)
     schema, groups = about.schema.to_arrow_schema(), map(about.row_group, range(about.num_row_groups))
     chunks = [group.column(place) for group in groups for place in range(about.num_columns)]
-    flat = [f.name for f in schema if not f.type.num_fields and not f.name.startswith("__index_level_")]
+    nested = [f.name for f in schema if getattr(f.type, "storage_type", f.type).num_fields]
+    flat = [name for name in schema.names if name not in nested and not name.startswith("__index_level_")]
     size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in flat)
     size += about.num_rows * sum(max(about.schema.column(n).length, 0) for n in range(about.num_columns))
     _require_within(path, about.num_rows, about.num_rows * len(schema), size)
@@ -108,11 +109,9 @@ def read_parquet(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
             _require_within(path, size=(size := size + batch.nbytes))
         frame = file.read(flat).to_pandas(ignore_metadata=True, integer_object_nulls=True)
     # Lists are never expanded. A wanted column gets a stand-in, so that it is refused for what it is.
-    nested = {f.name: "[a, list]" * (column_name(f.name) in wanted) for f in schema if f.type.num_fields}
-    sheet = sheet_of(frame.assign(**nested), range(1, len(frame) + 1), path)
-    sheet.left_out = [
-        f"{name!r} in {path.name} holds lists or records, which are not read." for name in nested
-    ]
+    frame = frame.assign(**{name: "[a, list]" * (column_name(name) in wanted) for name in nested})
+    sheet = sheet_of(frame, range(1, len(frame) + 1), path)
+    sheet.left_out = [f"{n!r} in {path.name} holds lists or records, which are not read." for n in nested]
     sheet.cells = sheet.cells[(sheet.cells.notna() & (sheet.cells != "")).any(axis=1)]
     noted = [
         c["name"] for c in (schema.pandas_metadata or {}).get("columns", ()) if "categ" in c["pandas_type"]
@@ -123,11 +122,10 @@ def read_parquet(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
 
 def _lines(path: Path) -> list[str]:
     try:
-        return (
-            path.read_text(encoding="utf-8").replace("\ufeff", "").split("\n")
-        )  # Joined files have several.
+        text = path.read_text(encoding="utf-8")
     except UnicodeDecodeError as error:
         raise HealSplitError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    return text.replace("\ufeff", "").split("\n")  # Joined files have several byte-order marks.
 
 
 def _records(

@@ -7,7 +7,6 @@ import torch
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 from torch import Tensor
 
-from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.kinds.image import MAX_PIXELS
 from healsplit_flwr.data.readers import dicom
 from healsplit_flwr.errors import HealSplitError
@@ -76,11 +75,6 @@ def fit_image(image: Image.Image, task: Task) -> np.ndarray:
     image = image.convert("L" if task.channels == 1 else "RGB")
     pixels = np.asarray(image.resize((task.size, task.size), Image.Resampling[task.interpolation.upper()]))
     return np.atleast_3d(pixels).transpose(2, 0, 1).copy()
-
-
-def normalize(images: Tensor, task: Task) -> Tensor:
-    """Turn uint8 pixels (..., channels, size, size) into the float32 input of the model."""
-    return kind_of(task).preparation().to(images.device)(images)
 
 
 def _as_seen(image: Image.Image) -> Image.Image:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.readers.dicom import patients
-from healsplit_flwr.data.readers.tables import Row, names_in, read_table, row_error
-from healsplit_flwr.data.source import FRAME, SPLIT_NAMES, Catalog, Source, data_path
+from healsplit_flwr.data.readers.tables import Row, checked_names, read_table
+from healsplit_flwr.data.source import FRAME, SPLIT_NAMES, Catalog, Source, data_path, place, row_error
 from healsplit_flwr.errors import HealSplitError
 
 _EXPECTED = "a CSV file with the columns path and label"
@@ -26,15 +26,18 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
         # A repeated image could land on both sides of a split.
         if (line := first.setdefault(os.path.normpath(image), row.line)) != row.line:
             raise row_error(table, row.line, f"{row.cells['path']} is also on line {line}. Remove one row")
-    groups = names_in(table, rows, "group")
+    labels, groups, sites, true_labels = (
+        checked_names([row.cells[role] for row in rows], role, lambda row: place(table, rows[row].line))
+        for role in ("label", "group", "site", "true_label")
+    )
     return Catalog(
         images,
-        labels=[unicodedata.normalize("NFC", row.cells["label"]) for row in rows],
+        labels=labels,
         splits=_splits(table, rows, groups),
         groups=[group or patient for group, patient in zip(groups, patients(images), strict=True)],
-        sites=names_in(table, rows, "site"),
+        sites=sites,
         names=[row.cells["path"] for row in rows],
-        true_labels=[unicodedata.normalize("NFC", row.cells["true_label"]) for row in rows],
+        true_labels=true_labels,
         lines=[row.line for row in rows],
     )
 

@@ -1,7 +1,7 @@
 """A user's texts or table: one file, or a folder with one for each split."""
 
 import re
-import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,13 @@ from healsplit_flwr.data.frames import column_name
 from healsplit_flwr.data.kinds.table import MOST_COLUMNS, Frame
 from healsplit_flwr.data.kinds.text import WIDTH, as_bytes
 from healsplit_flwr.data.leaks import column_warnings
-from healsplit_flwr.data.readers.tables import CONTROL, SUFFIXES, read_sheet, require_columns
+from healsplit_flwr.data.readers.tables import (
+    SUFFIXES,
+    checked_names,
+    read_sheet,
+    require_columns,
+    require_distinct,
+)
 from healsplit_flwr.data.schema import Type, decide_forms, read_columns
 from healsplit_flwr.data.source import (
     FRAME,
@@ -28,13 +34,12 @@ from healsplit_flwr.data.source import (
     called,
     data_path,
     first_few,
-    row_error,
+    place,
     visible,
 )
 from healsplit_flwr.errors import HealSplitError, unknown_name
 
 _SPLITS = SPLIT_NAMES | {"dev": "validation"}
-_LONGEST_ROLE = 1000
 _EXPECTED = "a CSV, JSON Lines, Parquet or Excel file, or a folder with train and test files"
 
 
@@ -54,6 +59,9 @@ class _Rows:
     def role(self, role: str) -> list[str]:
         name = self.roles[role]
         return [*map(as_text, self.cells[name].tolist())] if name in self.cells else [""] * len(self.files)
+
+    def names(self, role: str) -> list[str]:
+        return checked_names(self.role(role), role, lambda row: place(self.files[row], self.cells.index[row]))
 
 
 def roles_of(columns: Columns) -> dict[str, str]:
@@ -87,16 +95,12 @@ def _gather(settings: DataSettings, needed: Sequence[str]) -> _Rows:
     for file, split in files.items():
         sheet = read_sheet(file, wanted, ragged=earlier)
         given = {*map(as_text, sheet.cells.loc[:, sheet.cells.columns == label].to_numpy().ravel().tolist())}
-        # Public data sets hide their test labels behind -1.
-        if (
-            split not in ("", "train")
-            and not earlier
-            and not sheet.bad
-            and (given <= {"", "?"} or given == {"-1"})
-        ):
+        hidden = given <= {"", "?"} or given == {"-1"}  # Public data sets hide their test labels behind -1.
+        if hidden and split not in ("", "train") and not earlier and not sheet.bad:
             rows.warnings.append(f"Left out: {called(file.name)} has no labels in {label!r}.")
             continue
-        require_columns(sheet, wanted, fewest=len(needed))
+        require_columns(sheet, wanted, f"Name yours in {' and '.join(f'columns.{role}' for role in needed)}.")
+        require_distinct(sheet, {*sheet.cells} - {""})
         if (sheet.cells.loc[:, sheet.cells.columns == ""] != "").any(axis=None):
             rows.warnings.append(f"A column of {called(file.name)} has no name, and is left out.")
         parts.append(sheet.cells.drop(columns="", errors="ignore"))
@@ -121,7 +125,7 @@ def _gather(settings: DataSettings, needed: Sequence[str]) -> _Rows:
 def _catalog(
     rows: _Rows, values: np.ndarray | Frame, causes: Mapping[int, str], used: Sequence[str]
 ) -> Catalog:
-    labels, lines, causes = _names(rows, "label"), rows.cells.index.tolist(), dict(causes)
+    labels, lines, causes = rows.names("label"), rows.cells.index.tolist(), dict(causes)
     empty = f"the column {rows.roles['label']!r} is empty"
     causes |= {row: empty for row, label in enumerate(labels) if label in ("", "?")}
     if not any(splits := [rows.splits[file] for file in rows.files]) and any(written := rows.role("split")):
@@ -137,8 +141,8 @@ def _catalog(
         for f, n in zip(rows.files, lines, strict=True)
     ]
     names = rows.role("id") if rows.roles["id"] else names
-    if rows.roles["id"] and len({names[row] for row in kept}) < len(kept):
-        raise HealSplitError(f"The column {rows.roles['id']!r} repeats. For that, use columns.group.")
+    if rows.roles["id"] and (top := Counter(names[row] for row in kept).most_common(1)[0])[1] > 1:
+        raise HealSplitError(f"The id {top[0]!r} repeats. Give each row its own, or use columns.group.")
 
     def taken(column: Sequence[str]) -> list[str]:
         return [column[row] for row in kept] if any(column) else []
@@ -149,11 +153,11 @@ def _catalog(
         Loaded(values[np.array(kept)], sorted(bad, key=lambda problem: (problem.path, problem.line))),
         labels=taken(labels),
         splits=taken(splits),
-        groups=taken(_names(rows, "group")),
-        sites=taken(_names(rows, "site")),
+        groups=taken(rows.names("group")),
+        sites=taken(rows.names("site")),
         lines=[lines[row] for row in kept if numbered],
         names=taken(names),
-        true_labels=taken(_names(rows, "true_label")),
+        true_labels=taken(rows.names("true_label")),
         warnings=rows.warnings,
         reading=[
             f"Read from {first_few((called(f.name) for f in sorted({*rows.files})), 50)}: "
@@ -165,20 +169,6 @@ def _catalog(
     if (torn := len(sides) - len({group for group, _ in sides})) > 0:
         rows.warnings.append(f"{torn:,} groups lie in more than one split, which flatters the test score.")
     return catalog
-
-
-def _names(rows: _Rows, role: str) -> list[str]:
-    cells = rows.role(role)
-    spelled = {cell: unicodedata.normalize("NFC", cell) for cell in dict.fromkeys(cells)}
-    seen = dict[str, str]()
-    for cell, name in spelled.items():
-        other = name if role.endswith("label") else seen.setdefault(name.casefold(), name)
-        if CONTROL.search(name) or other != name or len(name) > _LONGEST_ROLE:
-            problem = f"differs from {other!r} only in case" if other != name else "is too long for a name"
-            problem = "holds a control character" if CONTROL.search(name) else problem
-            row = cells.index(cell)
-            raise row_error(rows.files[row], rows.cells.index[row], f"the {role} {name[:80]!r} {problem}")
-    return [spelled[cell] for cell in cells]
 
 
 def _read_text(settings: DataSettings, progress: bool) -> Catalog:
@@ -204,7 +194,7 @@ def _read_table(settings: DataSettings, progress: bool) -> Catalog:
     columns, causes = read_columns(cells, forms)
     causes = rows_with_words(cells) if settings.reading == "earlier" else causes
     frame = Frame(columns, len(rows.files), cells, forms)
-    rows.warnings += [*remarks, *column_warnings(frame, _names(rows, "label"))]
+    rows.warnings += [*remarks, *column_warnings(frame, rows.names("label"))]
     return _catalog(rows, frame, causes, [*cells])
 
 

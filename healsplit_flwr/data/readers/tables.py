@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from healsplit_flwr.data.source import FRAME, called, first_few, row_error
 from healsplit_flwr.errors import HealSplitError
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTROL, _LONGEST_ROLE = re.compile(r"[\x00-\x1f\x7f-\x9f]"), 1000
 _FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
     ".parquet": read_parquet,
@@ -28,10 +28,6 @@ class Row:
     line: int
     cells: dict[str, str]
     """The requested columns, stripped. An optional column that the table lacks is blank."""
-
-
-class NoHeader(HealSplitError):
-    """No line names the required columns."""
 
 
 def read_sheet(path: Path, wanted: Collection[str], *, ragged: bool = False) -> Sheet:
@@ -48,17 +44,20 @@ def read_sheet(path: Path, wanted: Collection[str], *, ragged: bool = False) -> 
         raise HealSplitError(f"{path} is {problem}, or is no {suffix} file. Save it again.") from error
 
 
-def require_columns(sheet: Sheet, wanted: Collection[str], *, fewest: int) -> None:
+def require_columns(sheet: Sheet, wanted: Collection[str], remedy: str, *, every: bool = True) -> None:
     header = sheet.cells.columns
     if sheet.bad and header.empty:
         raise row_error(sheet.path, sheet.bad[0].line, sheet.bad[0].cause)
-    if len({*wanted} & {*header}) < fewest:
-        raise NoHeader(
-            f"{called(sheet.path)} has no column {first_few(repr(n) for n in wanted if n not in header)}. It "
-            f"has {first_few((name[:60] for name in header if name), 30) or 'none'}. Name yours in a setting "
-            f"such as columns.label. {' '.join(sheet.left_out)}".strip()
-        )
-    _require_distinct(sheet, {*header} - {""})
+    if len(missing := [repr(name) for name in wanted if name not in header]) >= (1 if every else len(wanted)):
+        found = first_few((name[:60] for name in header if name), 30)
+        problem = f"has no column {first_few(missing)}. It {f'has {found}' if found else 'is empty'}."
+        raise HealSplitError(" ".join([called(sheet.path), problem, remedy, *sheet.left_out]))
+
+
+def require_distinct(sheet: Sheet, names: Collection[str]) -> None:
+    if twice := [name for name, count in Counter(sheet.cells.columns).items() if count > 1 and name in names]:
+        problem = f"two columns are named {twice[0]!r}. Rename or remove one"
+        raise row_error(sheet.path, sheet.header_line, problem)
 
 
 def read_table(
@@ -70,8 +69,9 @@ def read_table(
     may_be_empty: bool = False,
 ) -> list[Row]:
     """Read a list of images or of corrections. Every value stays text, and any bad row is an error."""
-    sheet, wanted, rows = _with_header(path, required), [*required, *optional], []
-    _require_distinct(sheet, wanted)
+    sheet, wanted, rows = read_sheet(path, required, ragged=True), [*required, *optional], []
+    require_columns(sheet, required, f"Name the columns {', '.join(required)} in its first row.")
+    require_distinct(sheet, wanted)
     if sheet.continued:
         raise HealSplitError(f"{sheet.left_out[-1]} Put all rows on one sheet.")
     for problem in sheet.bad:
@@ -84,7 +84,7 @@ def read_table(
         for name, value in values.items():
             if "\n" in value:
                 raise row_error(path, line, "a value runs over several lines. Check the quotation marks")
-            if CONTROL.search(value):  # It cannot be seen, and would silently make a second class or site.
+            if _CONTROL.search(value):  # It cannot be seen, and would silently make a second class or site.
                 raise row_error(path, line, f"the {name} {value!r} holds a control character. Remove it")
         rows.append(Row(line, values))
     if not rows and not may_be_empty:
@@ -92,34 +92,15 @@ def read_table(
     return rows
 
 
-def header_of(path: Path, required: Sequence[str]) -> list[str]:
-    return _with_header(path, required).cells.columns.tolist()
-
-
-def names_in(path: Path, rows: Sequence[Row], column: str) -> list[str]:
-    """Return a column of names, such as sites or patients, refusing two spellings of the same one."""
-    names = [unicodedata.normalize("NFC", row.cells[column]) for row in rows]
+def checked_names(cells: Sequence[str], role: str, where: Callable[[int], str]) -> list[str]:
+    """Return labels, sites or groups with one spelling of their accents. `where` gives a row's place."""
+    spelled = {cell: unicodedata.normalize("NFC", cell) for cell in dict.fromkeys(cells)}
     seen: dict[str, str] = {}
-    for row, name in zip(rows, names, strict=True):
-        if (other := seen.setdefault(name.casefold(), name)) != name:
-            problem = f"the {column} {name!r} differs from {other!r} only in letter case. Spell them alike"
-            raise row_error(path, row.line, problem)
-    return names
-
-
-def _with_header(path: Path, required: Sequence[str]) -> Sheet:
-    sheet = read_sheet(path, required, ragged=True)
-    if not {*required} <= {*(header := sheet.cells.columns)}:
-        found = f"It has {first_few((name[:60] for name in header), 30)}" if any(header) else "It is empty"
-        raise NoHeader(
-            f"{path} has no header with the columns {', '.join(required)}. {found}. "
-            "Name the columns in the first row, separated by commas, semicolons or tabs."
-        )
-    return sheet
-
-
-def _require_distinct(sheet: Sheet, names: Collection[str]) -> None:
-    if twice := [name for name, count in Counter(sheet.cells.columns).items() if count > 1 and name in names]:
-        raise row_error(
-            sheet.path, sheet.header_line, f"two columns are named {twice[0]!r}. Rename or remove one"
-        )
+    for cell, name in spelled.items():
+        # The setting classes can tell labels apart that differ only in case.
+        other = name if role.endswith("label") else seen.setdefault(name.casefold(), name)
+        problem = f"differs from {other!r} only in letter case. Spell them alike" if other != name else ""
+        problem = "is too long for a name" if len(name) > _LONGEST_ROLE else problem
+        if problem := "holds a control character. Remove it" if _CONTROL.search(name) else problem:
+            raise HealSplitError(f"{where(cells.index(cell))}: the {role} {name[:80]!r} {problem}.")
+    return [spelled[cell] for cell in cells]

@@ -13,9 +13,9 @@ from healsplit_flwr.data.frames import Sheet, column_name
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.kinds.table import Table
 from healsplit_flwr.data.kinds.text import as_bytes
-from healsplit_flwr.data.readers.folder import files_below
 from healsplit_flwr.data.readers.images import UnreadableImage, is_image, read_image
-from healsplit_flwr.data.readers.tables import read_sheet, require_columns
+from healsplit_flwr.data.readers.tables import read_sheet, require_columns, require_distinct
+from healsplit_flwr.data.readers.tree import files_below
 from healsplit_flwr.data.source import called, place
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.types import Task
@@ -67,7 +67,8 @@ def _arrays(path: Path, task: Task) -> Named:
 def _rows(data: Path | Sheet, task: Task, text: str, report: Report, warn: Report) -> Named:
     wanted = list(kind.columns) if isinstance(kind := kind_of(task), Table) else [text]
     sheet = data if isinstance(data, Sheet) else read_sheet(data, wanted)
-    require_columns(sheet, wanted, fewest=1)
+    require_columns(sheet, wanted, "Name the columns as they were in the training.", every=False)
+    require_distinct(sheet, wanted)
     cells = {name: sheet.cells[name].to_numpy() for name in wanted if name in sheet.cells}
     if isinstance(kind, Table):
         values, causes, warnings = kind.read_later(cells, called(sheet.path))

@@ -47,11 +47,18 @@ def find_folder(model: str) -> Path:
     return folder
 
 
-def fetch_sentence_files(model: str, folder: Path) -> None:
-    """A cached model may lack the files that describe its pooling. They come from the cached revision."""
-    from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+def pooling_is_unknown(model: str) -> bool:
+    """Whether the hub has yet to say if a cached model has files that describe its pooling."""
+    from huggingface_hub import try_to_load_from_cache
 
-    if folder != Path(model) and try_to_load_from_cache(model, MODULES) is None:
+    return not os.path.isdir(model) and try_to_load_from_cache(model, MODULES) is None  # noqa: PTH112
+
+
+def fetch_sentence_files(model: str, folder: Path) -> None:
+    """Those files come from the cached revision, so that they fit its weights."""
+    from huggingface_hub import hf_hub_download, snapshot_download
+
+    if pooling_is_unknown(model):
         with suppress(Exception):  # Offline, the cache is all there is.
             snapshot_download(model, revision=folder.name, allow_patterns=_PATTERNS)
             hf_hub_download(model, MODULES, revision=folder.name)  # The cache remembers if there is none.

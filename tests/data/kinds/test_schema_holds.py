@@ -149,3 +149,19 @@ def test_a_run_lists_each_column_and_each_row_that_it_leaves_out(tmp_path):
         "Categories: 'pain', 'postcode', 'smokes'.",
     ]
     assert all(part in " ".join(plan.warnings) for part in ("5 times: 'code'", "in them: 'empty'", "line 6"))
+
+
+def test_predict_reads_a_word_for_a_gap_that_is_rare_at_each_site(tmp_path):
+    table = visits(0).astype({"Age": object})
+    table.loc[:4, "Age"] = "unknown"
+    table.to_csv(tmp_path / "t.csv", index=False)
+    answers, said = predict(start_on(tmp_path / "t.csv", clients=3), tmp_path / "t.csv")
+    assert len(answers) == 90 and "unknown" not in said
+
+
+def test_predict_needs_only_the_models_columns(tmp_path):
+    visits(0).to_csv(tmp_path / "t.csv", index=False)
+    start = start_on(tmp_path / "t.csv")
+    assert len(predict(start, written(tmp_path / "new.csv", "note,age,note\na,50,b\n"))[0]) == 1
+    with pytest.raises(HealSplitError, match=r"It has years\. Name the columns as they were in the training"):
+        predict(start, written(tmp_path / "new.csv", "years\n50\n"))

@@ -86,3 +86,9 @@ def test_what_expands_past_the_limits_is_refused(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(formats, *(("MOST_ROWS", 99) if kind == "rows" else ("MOST_BYTES", 100_000)))
     with pytest.raises(HealSplitError, match="too large: a table may have"):
         read_sheet(path, ["label"])
+
+
+def test_a_parquet_files_own_type_of_record_is_named(tmp_path):
+    ranges = pd.arrays.IntervalArray.from_breaks([0, 1, 2])
+    pd.DataFrame({"range": ranges, "label": ["a", "b"]}).to_parquet(tmp_path / "t.parquet")
+    assert "'range' in t.parquet holds lists" in read_sheet(tmp_path / "t.parquet", ["label"]).left_out[0]

@@ -58,7 +58,7 @@ def test_as_people_save_it(read, text):
     [
         (CLEAN, "", "It is empty"),
         (CLEAN, "path,label\n", "no rows"),
-        ("label", "class", "no header with the columns path, label"),
+        ("label", "class", "no column 'label'. It has path, class.*Name the columns path, label"),
         ("group", "Label", "line 1: two columns are named 'label'"),
         (",01,", ",,", "line 3: the column 'label' is empty"),
         (",01,", ",01\0,", "line 3: the label .* control character"),
