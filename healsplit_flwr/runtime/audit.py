@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from healsplit_flwr.data.kinds.table import Frame
 
 ENCODER, IMAGE_SIZE = "facebook/dinov2-small", 98
+_PATHS_TRIED = 100
 _FEWEST_BESIDE = 4
 """With fewer other columns, a column of texts or of images is the data, and no remark on it."""
 
@@ -123,9 +124,14 @@ def _recognize(data: Path, columns: Columns) -> str:
             return "folder"
     roles, files = roles_of(columns), table_files(data)[0]
     first = max(files, key=lambda file: files[file] == "train")
-    found = {*read_sheet(first, [roles["label"]]).cells} - {*map(column_name, columns.ignore)}
-    texts = roles["text"] in found or columns.text != Columns().text
-    return "manifest" if "path" in found else "text" if texts else "table"
+    cells = read_sheet(first, [roles["label"]]).cells
+    found = {*cells} - {*map(column_name, columns.ignore)}
+    if "path" in found:
+        paths = cells[["path"]].to_numpy().ravel()[:_PATHS_TRIED]
+        alone = found - {*roles.values()} == {"path"} and roles["text"] not in found
+        if alone or any(is_image(first.parent / str(path)) for path in paths):
+            return "manifest"
+    return "text" if roles["text"] in found or columns.text != Columns().text else "table"
 
 
 def _require_table(frame: "Frame") -> None:

@@ -83,10 +83,10 @@ def test_several_labels_for_a_sample_are_refused():
         stored_data((np.zeros((4, 2)), np.eye(4)), label="label", text="text")
 
 
-def test_arrays_and_a_folder_of_tables_beside_other_folders_are_audited(tmp_path, capsys):
+def test_arrays_and_a_table_beside_a_folder_or_with_a_path_are_audited_as_rows(tmp_path, capsys):
     x, y = np.random.default_rng(0).normal(size=(40, 2)).astype(np.longdouble), np.arange(40) % 2
     (tmp_path / "data/scripts").mkdir(parents=True)
-    patients(50).to_csv(tmp_path / "data/train.csv", index=False)
+    patients(50).assign(path=["left", "right"] * 25).to_csv(tmp_path / "data/train.csv", index=False)
     for data, size in (((x, y), 40), (tmp_path / "data", 50)):
         audit(data)
         assert f"Auditing {size} rows" in "".join(capsys.readouterr())

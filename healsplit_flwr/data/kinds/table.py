@@ -50,7 +50,7 @@ _FEWEST_VALUES, _FEWEST_OF_A_CATEGORY = 10, 5
 """A site tells nothing of fewer, so that no summary is one person's."""
 _FEWEST_SITES = 3
 _LARGEST = 1e30
-_MANY_RARE, _FAR = 0.2, 10
+_MANY_RARE, _FAR, _VERY_FAR = 0.2, 10, 50
 _UNAGREED = {"number": (0, 1), "date": (50 * 365, 365)}
 _Name = Annotated[str, Field(max_length=LONGEST_NAME)]
 
@@ -71,11 +71,14 @@ class Column(BaseModel, allow_inf_nan=False):
             return Form("category")
         return Form("date" if self.notation in DATES else "number", self.notation, tuple(self.gaps))
 
-    def is_far(self, value: float) -> bool:
-        """Never, where too few sites had the column to agree on its center and scale."""
-        return (self.center, self.scale) not in _UNAGREED.values() and abs(
-            value - self.center
-        ) > _FAR * self.scale
+    def far_values(self, values: np.ndarray) -> np.ndarray:
+        """None, where too few sites had the column to agree on its center and scale."""
+        if (self.center, self.scale) in _UNAGREED.values():
+            return values[:0]
+        distances = np.abs(values - self.center)
+        # A skewed column has a few far values by nature, but not a quarter of them.
+        many = np.sum(distances > _FAR * self.scale) > np.sum(distances >= 0) / 4
+        return values[distances > (_FAR if many else _VERY_FAR) * self.scale]
 
 
 _COLUMNS = TypeAdapter(dict[_Name, Column])
@@ -193,7 +196,7 @@ class Table(Kind):
         return stored
 
     def _unseen(self, columns: Mapping[str, np.ndarray], least: float) -> list[str]:
-        """Warnings of what the model does not know. Categories count if they fill more than `least`."""
+        """Warnings of what the model does not know. Values count if they fill more than `least`."""
         absent = first_few((repr(name) for name in self.columns if name not in columns), 50)
         warnings = [f"The data lacks {absent}, which count as gaps."] if absent else []
         for name, values in columns.items():
@@ -204,10 +207,11 @@ class Table(Kind):
                         f"has not seen, or too rarely: {first_few(repr(n[:40]) for n in sorted(set(new)))}. "
                         f"It knows {first_few(repr(known[:40]) for known in column.categories)}."
                     )
-            elif len(given := values[~np.isnan(values)]) and column.is_far(middle := np.median(given)):
+            elif len(far := column.far_values(values)) > least * len(values):
+                middle, usual = _shown(statistics.median_low(far), column), _shown(column.center, column)
                 warnings.append(
-                    f"The values of {name!r} lie near {_shown(middle, column)}, and the model has seen them "
-                    f"near {_shown(column.center, column)}. Check their unit."
+                    f"{len(far):,} of {len(values):,} values of {name!r} lie near {middle}, and the model "
+                    f"has seen most near {usual}. Check them and their unit."
                 )
         return warnings
 

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +44,14 @@ def read_delimited(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
         rows = [(line, text.split("\t")) for line, text in enumerate(lines[top - 1 :], top)]
     sheet = _sheet(path, top, header, rows[1:], ragged)
     # A stray quotation mark joins lines that, each by itself, are rows with the usual values in some column.
-    usual = lru_cache(None)(lambda place: set(sheet.cells.iloc[:, place]) - {""})
-    for (start, _), end in zip(rows[1:], [*(line for line, _ in rows[2:]), len(lines) + 1], strict=False):
-        parts = [line.split(separator) for line in lines[start - 1 : end - 1]] if end > start + 1 else []
-        whole = {*map(len, parts)} == {len(header)}
-        if whole and any(all(p[n].strip() in usual(n) for p in parts) for n in range(len(header))):
-            raise row_error(
-                path, start, f"its quotation marks join the rows up to line {end - 1}. Remove them"
-            )
+    usual, width = lru_cache(None)(lambda place: set(sheet.cells.iloc[:, place]) - {""}), len(header)
+    for start, end in pairwise([*(line for line, _ in rows[1:]), len(lines) + 1]):
+        joined = lines[start - 1 : end - 1] if end > start + 1 else []
+        sizes = [*map(len, parts := [line.split(separator) for line in joined if line.strip()])]
+        whole = sizes == [width, width] or (len(sizes) > 2 and min(sizes) >= width)
+        if whole and any(all(p[n].strip() in usual(n) for p in parts) for n in range(-width, width)):
+            remedy = "Remove them or, if they do enclose one value, save the table as .xlsx or .jsonl"
+            raise row_error(path, start, f"its quotation marks join the rows up to line {end - 1}. {remedy}")
     return sheet
 
 
@@ -147,15 +147,17 @@ def _records(
 
 def _header(starts: dict[Any, Any], wanted: Collection[str]) -> tuple[Any, int, list[str]]:
     """The first row with the most wanted names. Without any, the widest: errors then list real columns."""
-    best: tuple[tuple[int, int], Any, int, list[str]] = ((-1, 0), next(iter(starts)), 1, [])
+    best: tuple[tuple[int, int, bool], Any, int, list[str]] = ((-1, 0, False), next(iter(starts)), 1, [])
     for source, rows in starts.items():
+        widest = 0  # Below a row that is as wide, a name is rather a value, as in a sheet of explanations.
         for line, cells in islice(rows, _HEADER_WITHIN):
             hits = len({*wanted} & {*(names := [column_name(as_cell(cell)) for cell in cells])})
             width = sum(map(bool, names))
-            if (merit := (hits, min(width, 2) if hits else width)) > best[0]:
+            if (merit := (hits, min(width, 2) if hits else width, width > widest)) > best[0]:
                 best = merit, source, line, names
-            if merit == (len(wanted), 2):
+            if merit == (len(wanted), 2, True):
                 return best[1:]
+            widest = max(widest, width)
     return best[1:]
 
 
@@ -165,7 +167,7 @@ def _sheet(path: Path, top: int, header: list[str], rows: _Rows, ragged: bool) -
     named = max((place + 1 for place, name in enumerate(header) if name), default=0)
     kept, bad, repeats, seen, blank = {}, [], [], 0, [""] * len(header)
     for line, values in rows:
-        _require_within(path, line, seen := seen + max(len(values), len(header)))
+        _require_within(path, line, max(seen := seen + len(values), len(kept) * len(header)))
         if not (given := len(cells := list(map(convert, values))) - cells.count("")):
             continue
         if len(cells) > len(header) and given > len(header) - cells[: len(header)].count(""):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from healsplit_flwr.config.groups import Columns, DataSettings
-from healsplit_flwr.data.cells import LONGEST_NAME, as_text
+from healsplit_flwr.data.cells import LONGEST_NAME, as_category, as_text
 from healsplit_flwr.data.earlier import rows_with_words
 from healsplit_flwr.data.frames import column_name
 from healsplit_flwr.data.kinds.table import MOST_COLUMNS, Frame
@@ -76,13 +76,13 @@ def table_files(path: Path, splits: Mapping[str, str] = _SPLITS) -> tuple[dict[P
     files = [file for file in entries if file.suffix.lower() in (*SUFFIXES, FRAME)]
     words = {file: sorted(re.split(r"[-_. ]", file.stem.lower()), key="dev".__eq__) for file in files}
     named = {file: splits[word] for file in files for word in reversed(words[file]) if word in splits}
-    if "train" not in named.values() and (named or len(files) != 1):
+    if "train" not in named.values() and len(files) != 1:
         raise HealSplitError(
             f"{path} needs a file named train, and may have test and validation, ending in one of "
             f"{', '.join(SUFFIXES)}. It has {first_few(e.name for e in entries) or 'none'}. Or set "
             "data-dir to one file."
         )
-    named = named or {files[0]: ""}
+    named = named if "train" in named.values() else {files[0]: ""}
     return named, [entry.name for entry in entries if entry not in named]
 
 
@@ -91,15 +91,20 @@ def _gather(settings: DataSettings, needed: Sequence[str]) -> _Rows:
     files, others = table_files(path, SPLIT_NAMES if earlier else _SPLITS)
     rows = _Rows(path, roles_of(settings.columns), files)
     rows.warnings += [f"Left out, as no table of a split: {first_few(others, 50)}."] * bool(others)
+    if twins := [file.name for file in files if sum(other.stem == file.stem for other in files) > 1]:
+        rows.warnings.append(f"{first_few(twins)} are all read. If they are copies, keep only one.")
     parts, wanted, label = [], [rows.roles[role] for role in needed], rows.roles["label"]
     for file, split in files.items():
         sheet = read_sheet(file, wanted, ragged=earlier)
-        given = {*map(as_text, sheet.cells.loc[:, sheet.cells.columns == label].to_numpy().ravel().tolist())}
-        hidden = given <= {"", "?"} or given == {"-1"}  # Public data sets hide their test labels behind -1.
+        given = {
+            *map(as_category, {*sheet.cells.loc[:, sheet.cells.columns == label].to_numpy().ravel().tolist()})
+        }
+        hidden = given <= {""} or given == {"-1"}  # Public data sets hide their test labels behind -1.
         if hidden and split not in ("", "train") and not earlier and not sheet.bad:
             rows.warnings.append(f"Left out: {called(file.name)} has no labels in {label!r}.")
             continue
-        require_columns(sheet, wanted, f"Name yours in {' and '.join(f'columns.{role}' for role in needed)}.")
+        unnamed = " and ".join(f"columns.{role}" for role in needed if rows.roles[role] not in sheet.cells)
+        require_columns(sheet, wanted, f"Name yours in {unnamed}.")
         require_distinct(sheet, {*sheet.cells} - {""})
         if (sheet.cells.loc[:, sheet.cells.columns == ""] != "").any(axis=None):
             rows.warnings.append(f"A column of {called(file.name)} has no name, and is left out.")
@@ -147,7 +152,8 @@ def _catalog(
     def taken(column: Sequence[str]) -> list[str]:
         return [column[row] for row in kept] if any(column) else []
 
-    roles = {name: role for role, name in rows.roles.items() if name in rows.cells}
+    overruled = "split" if any(rows.splits.values()) else ""
+    roles = {name: role for role, name in rows.roles.items() if name in rows.cells and role != overruled}
     unused = first_few(map(repr, sorted({*rows.cells} - {*roles, *used})), 200)
     catalog = Catalog(
         Loaded(values[np.array(kept)], sorted(bad, key=lambda problem: (problem.path, problem.line))),

@@ -165,3 +165,11 @@ def test_predict_needs_only_the_models_columns(tmp_path):
     assert len(predict(start, written(tmp_path / "new.csv", "note,age,note\na,50,b\n"))[0]) == 1
     with pytest.raises(HealSplitError, match=r"It has years\. Name the columns as they were in the training"):
         predict(start, written(tmp_path / "new.csv", "years\n50\n"))
+
+
+@pytest.mark.parametrize(("age", "rows", "named"), [(9999, 1, True), (600, 1, False), (600, 30, True)])
+def test_predict_names_far_values_among_usual_ones(tmp_path, age, rows, named):
+    (table := visits(0)).to_csv(tmp_path / "t.csv", index=False)
+    table.loc[: rows - 1, "Age"] = age
+    said = predict(start_on(tmp_path / "t.csv"), as_input(table, "table", tmp_path))[1]
+    assert (f"{rows} of 90 values of 'age' lie near {age}" in said) == named

@@ -35,9 +35,10 @@ def test_each_row_stands_on_its_line(read, text, expected):
     assert {line: list(cells) for line, *cells in read(text).cells.itertuples()} == expected
 
 
-def test_stray_quotation_marks_that_join_rows_are_named(read):
+@pytest.mark.parametrize("between", ["yes,b", "", "yes, please,b"])
+def test_stray_quotation_marks_that_join_rows_are_named(read, between):
     with pytest.raises(HealSplitError, match="line 4: its quotation marks join the rows up to line 6"):
-        read('x,label\none,a\ntwo,b\n"No,a\nyes,b\n12",a\n')
+        read(f'x,label\none,a\ntwo,b\n"No,a\n{between}\n12",a\n')
 
 
 def test_a_row_that_lacks_a_value_is_not_shifted(read):
@@ -92,3 +93,14 @@ def test_a_parquet_files_own_type_of_record_is_named(tmp_path):
     ranges = pd.arrays.IntervalArray.from_breaks([0, 1, 2])
     pd.DataFrame({"range": ranges, "label": ["a", "b"]}).to_parquet(tmp_path / "t.parquet")
     assert "'range' in t.parquet holds lists" in read_sheet(tmp_path / "t.parquet", ["label"]).left_out[0]
+
+
+def test_neither_a_sheet_of_explanations_nor_styled_empty_rows_hide_the_data(tmp_path, monkeypatch):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"column": ["label", "x"], "meaning": "text"}).to_excel(
+            book, sheet_name="notes", index=False
+        )
+        pd.DataFrame({"x": [1], "label": ["a"]}).to_excel(book, sheet_name="data", index=False)
+        book.sheets["data"].cell(900, 1).number_format = "0.0"
+    monkeypatch.setattr(formats, "MOST_CELLS", 1000)
+    assert read_sheet(path, ["label"]).cells.to_numpy().tolist() == [[1, "a"]]

@@ -154,3 +154,18 @@ def test_a_stored_run_meets_the_rows_that_it_was_split_on(tmp_path, load):
     assert [bad.line for bad in earlier.skipped] == [42, 43] and len(earlier.labels) == 42
     current = load("table", tmp_path, skip_unreadable=True)
     assert [bad.line for bad in current.skipped] == [44, 45] and len(current.labels) == 43
+
+
+@pytest.mark.parametrize("hidden", ["NA", -1.0])
+def test_hidden_test_labels_a_second_copy_and_an_overruled_split_are_named(tmp_path, load, hidden):
+    csv(tmp_path / "train.csv", table=TABLE.assign(split="test"))
+    TABLE.to_parquet(tmp_path / "train.parquet")
+    csv(tmp_path / "test.csv", table=TABLE.assign(label=hidden))
+    said = " ".join([*(data := load("table", tmp_path)).notes, *data.reading])
+    for named in ("test.csv has no labels", "train.csv, train.parquet are all read", "Not used: 'split'"):
+        assert named in said
+
+
+def test_a_folders_only_table_is_the_data_whatever_its_name(tmp_path, load):
+    csv(tmp_path / "child_dev_study.csv")
+    assert len(load("table", tmp_path).labels) == 60
