@@ -165,7 +165,7 @@ def _sheet(path: Path, top: int, header: list[str], rows: _Rows, ragged: bool) -
     """In a `ragged` table, a row may end early."""
     convert = lru_cache(100_000, typed=True)(as_cell)  # Equal cells share one string.
     named = max((place + 1 for place, name in enumerate(header) if name), default=0)
-    kept, bad, repeats, seen, blank = {}, [], [], 0, [""] * len(header)
+    kept, bad, repeats, seen, blank = dict[int, Any](), [], [], 0, [""] * len(header)
     for line, values in rows:
         _require_within(path, line, max(seen := seen + len(values), len(kept) * len(header)))
         if not (given := len(cells := list(map(convert, values))) - cells.count("")):
