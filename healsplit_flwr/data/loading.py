@@ -166,6 +166,8 @@ def _require_readable(dataset: Dataset, skip: bool) -> None:
         if good
         else "Check data-dir and the paths: skip-unreadable would leave nothing."
     )
+    if any(problem.cause.endswith(("is not a number", "is not a date")) for problem in dataset.skipped):
+        advice += " If a column holds codes, name it in columns.categories."
     raise HealSplitError(
         "\n".join(
             [f"{bad:,} of {bad + good:,} {kind_of(dataset.task).noun} cannot be read:", *listing, advice]

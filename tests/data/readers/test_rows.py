@@ -81,7 +81,8 @@ def test_a_bad_row_is_named_with_its_line_and_can_be_skipped(tmp_path, load):
         TABLE.to_csv(index=False) + "bern,old,1,dull,ill\nbern,50,1,dull,\nbern,50,1,dull,ill,7\n"
     )
     with pytest.raises(
-        HealSplitError, match=r"(?s)3 of 63 rows.*line 62.*'old' is not a number.*line 63.*line 64"
+        HealSplitError,
+        match=r"(?s)3 of 63 rows.*line 62.*'old' is not a number.*line 63.*line 64.*columns.categories",
     ):
         load("table", tmp_path / "t.csv")
     assert len(load("table", tmp_path / "t.csv", skip_unreadable=True).labels) == 60
