@@ -51,4 +51,6 @@ def outlier_scores(features: Tensor, posterior: Tensor, sound: Tensor, *, seed: 
         if len(members := rows[labels[rows] == label]) >= _NEIGHBORS:
             usual = torch.where(labels == label, usual.maximum(median(logs[members])), usual)
     offsets = logs - usual
-    return (4 * (offsets / (1.4826 * median(offsets[rows].abs())).clamp_min(1e-6) - _FAR)).sigmoid()
+    # Distances vary at least as much as in a Gaussian cloud of as many dimensions. That matters in a few.
+    least = (2 / (inverse * scatter).sum().clamp_min(1)).sqrt().float()
+    return (4 * (offsets / (1.4826 * median(offsets[rows].abs())).maximum(least) - _FAR)).sigmoid()

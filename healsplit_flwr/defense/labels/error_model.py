@@ -19,6 +19,7 @@ from torch.nn import functional
 from healsplit_flwr.defense.labels.patterns import pattern_chances
 from healsplit_flwr.defense.labels.votes import (
     are_clustered,
+    beat_chance,
     blur_of,
     cluster_fit,
     cluster_logits,
@@ -91,6 +92,12 @@ class ErrorModel:
         return (
             self.blur <= _SHARP or 2 * sum(map(self.needs_repair, range(self.site_count))) > self.site_count
         )
+
+    @property
+    def informed(self) -> bool:
+        """Whether the votes say anything about the trusted labels."""
+        guesses = (self.votes + self.offsets.clamp(max=0)).argmax(1)
+        return beat_chance(guesses[self.trusted], self.labels[self.trusted], self.votes.shape[1])
 
     @property
     def shows_errors(self) -> bool:
@@ -261,6 +268,8 @@ def fit_errors(
     if not presume_clean:
         return many
     best = start(labels, 0.0, -6.0).fit_without_errors()
+    if not best.informed:  # Or "all are wrong" would fit best.
+        return best
     # Where no sample lies between the classes, the labels alone cannot tell errors from doubt.
     needed = -_EVIDENCE if (clustered := are_clustered(votes)) else _EVIDENCE
     for bolder in (start(labels, 1.0, -3.0).fit(), many):

@@ -69,10 +69,15 @@ class _Passes:
         declared, first = functional.one_hot(self.labels, len(self.known)).float(), self.first
         heads, linked = Heads(self.features, first, seed=self.seed), first.sum() > _NEIGHBORS
         starts = [model := self._fit(heads, declared, presume_clean=True)]
+        if not model.informed:
+            return model
         if linked and (not model.judgeable or model.errors > _HEAVY * len(declared)):
             # Many errors blur the heads, and then pass for overlap.
             second = self._fit(heads, self._by_neighbors(declared, first))
-            starts.append(self._fit(heads, second.posterior, presume_clean=not model.shows_errors))
+            second = self._fit(heads, second.posterior, presume_clean=not model.shows_errors)
+            # Neighbors presume that most labels are right. On weak features they only echo the labels.
+            if second.judgeable and (second.posterior * declared).sum(1)[first].mean() > 0.5:
+                starts.append(second)
         if not (starts := [start for start in starts if start.shows_errors]):
             return model
         if not torch.equal(first, teaching):

@@ -32,6 +32,12 @@ def are_clustered(votes: Tensor) -> bool:
     return len(groups) > 1 and all(len(own) > 1 and own.mean() > _CLUSTERED * own.std() for own in groups)
 
 
+def beat_chance(guesses: Tensor, labels: Tensor, classes: int) -> bool:
+    """Whether the guesses hit more labels than shuffled ones would, by three standard deviations."""
+    expected = float(guesses.bincount(minlength=classes)[labels].sum()) / len(labels)
+    return int((guesses == labels).sum()) > expected + 3 * (expected * (1 - expected / len(labels))) ** 0.5
+
+
 def cluster_fit(guesses: Tensor, labels: Tensor) -> tuple[float, float]:
     """The labels' log-likelihood by their clusters alone, and the median cluster's share of other labels."""
     counts = [labels[guesses == guess].bincount(minlength=int(guess) + 1) for guess in guesses.unique()]

@@ -99,6 +99,21 @@ def test_errors_in_one_direction_between_two_clear_classes_never_get_an_all_clea
     assert torch.equal(found.posterior.argmax(1), truth) or (moved > 15 and not found.model.judgeable)
 
 
+@pytest.mark.parametrize("width", [2, 8])
+def test_labels_that_the_samples_say_nothing_of_cannot_be_judged(width):
+    features = torch.randn(400, width, generator=generator(width))
+    labels = torch.randint(40, (400,), generator=generator(0))
+    found = estimated(features, labels, 40, sites=1)
+    assert not found.model.judgeable and torch.equal(found.posterior.argmax(1), labels)
+
+
+def test_many_classes_that_can_hardly_be_told_apart_are_not_accused():
+    rng = generator(1640)
+    labels = torch.randint(40, (1600,), generator=rng)
+    features = torch.randn(1600, 8, generator=rng) + 0.45 * torch.randn(40, 8, generator=rng)[labels]
+    assert torch.equal(estimated(features, labels, 40, sites=3).posterior.argmax(1), labels)
+
+
 def test_an_outcome_that_one_category_makes_likelier_is_no_error():
     features, _ = blobs(4, clarity=0)
     exposed = torch.arange(len(features)) % 2
@@ -149,6 +164,14 @@ def test_strangers_are_outliers_though_they_resemble_each_other():
         features, functional.one_hot(labels), torch.ones(len(labels), dtype=torch.bool), seed=0
     )
     assert (scores[:120] > 0.5).all() and (scores[120:] > 0.5).float().mean() < 0.02
+
+
+@pytest.mark.parametrize("width", [2, 3, 5])
+def test_a_clean_table_of_few_columns_has_hardly_any_outliers(width):
+    labels = torch.arange(400) % 2
+    features = torch.randn(400, width, generator=generator(width)) + 6 * labels[:, None] - 3
+    scores = outlier_scores(features, functional.one_hot(labels), torch.ones(400, dtype=torch.bool), seed=0)
+    assert (scores > 0.5).sum() <= 4
 
 
 def test_a_rare_class_that_lies_far_out_among_the_others_is_no_outlier():
