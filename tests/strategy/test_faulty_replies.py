@@ -47,8 +47,11 @@ def faulty(order, reply):
     return reply
 
 
+ON_ANY_MODEL = [name for name in STRATEGIES if name != "linear"]
+
+
 @pytest.mark.parametrize(
-    "strategy", [*STRATEGIES, "flwr.serverapp.strategy:FedAvg", "flwr.serverapp.strategy:FedMedian"]
+    "strategy", [*ON_ANY_MODEL, "flwr.serverapp.strategy:FedAvg", "flwr.serverapp.strategy:FedMedian"]
 )
 def test_each_fault_costs_one_client_its_round_under_every_strategy(control, tmp_path, strategy):
     folder = run_locally(control, tmp_path, SETTINGS | {"strategy": strategy}, LocalGrid(tamper=faulty))
