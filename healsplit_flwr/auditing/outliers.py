@@ -52,5 +52,5 @@ def outlier_scores(features: Tensor, posterior: Tensor, sound: Tensor, *, seed: 
             usual = torch.where(labels == label, usual.maximum(median(logs[members])), usual)
     offsets = logs - usual
     # Distances vary at least as much as in a Gaussian cloud of as many dimensions. That matters in a few.
-    least = (2 / (inverse * scatter).sum().clamp_min(1)).sqrt().float()
-    return (4 * (offsets / (1.4826 * median(offsets[rows].abs())).maximum(least) - _FAR)).sigmoid()
+    least = (2 / features.shape[1]) ** 0.5
+    return (4 * (offsets / (1.4826 * median(offsets[rows].abs())).clamp_min(least) - _FAR)).sigmoid()

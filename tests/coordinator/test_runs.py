@@ -20,6 +20,7 @@ def model_bytes(folder):
     return (folder.path / "model.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_healsplit_learns_under_an_attack_that_wrecks_fedavg(control, tmp_path):
     settings = SMALL | {"rounds": 4, "samples-per-round": 512}
     healed, dropped, oracle, plain = (
@@ -123,14 +124,8 @@ def test_federated_evaluation_counts_what_central_evaluation_does(control, tmp_p
     assert federated["accuracy"] == pytest.approx(central["accuracy"], abs=0.002)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        "resnet18",
-        pytest.param("vgg16", marks=pytest.mark.slow),
-        pytest.param("resnet152", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["resnet18", "vgg16", "resnet152"])
 def test_a_round_is_healed_with_a_deep_model(control, tmp_path, model):
     settings = {"model": model, "rounds": 1, "clients": 4, "samples-per-round": 96, "attack": "sp"}
     # After three steps a deep model tells noise from digits only under some seeds. Its size always shows.

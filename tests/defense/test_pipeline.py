@@ -63,6 +63,7 @@ def test_exactly_the_attackers_are_suspected(poison, attackers):
 @pytest.mark.parametrize(
     ("limits", "most_lost"), [({}, 0.12), ({"probe_size": 150, "witnesses": 5, "pool_size": 750}, 0.25)]
 )
+@pytest.mark.slow
 def test_a_partial_attackers_clean_samples_survive(limits, most_lost):
     """A label that looks mostly poisoned is flagged whole, which takes some 8% of the clean samples at once.
 

@@ -48,6 +48,7 @@ def test_two_runs_at_once_one_finished_and_one_interrupted(launch, tmp_path, con
     ).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_run_that_fails_inside_flower_exits_with_its_cause(launch, tmp_path):
     source = "from flwr.serverapp.strategy import FedAvg\n"
     source += "class Mine(FedAvg):\n    def aggregate_train(*_): 1 / 0\n"

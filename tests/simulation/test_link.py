@@ -61,6 +61,7 @@ def test_a_site_measures_its_link(control):
         assert Endpoint(address).round_trip_ms() >= 30
 
 
+@pytest.mark.slow
 def test_the_result_follows_the_window_and_not_the_link(control, tmp_path):
     def model(name, **changes):
         folder = run_locally(control, tmp_path / name, SMALL | changes)

@@ -43,6 +43,8 @@ _UNUSUAL = 0.1
 _SHARP = 0.1
 _HEAVY = 0.17
 """From this share of scattered errors on, the labels no longer say how sure the votes are."""
+_LEAST_RIGHT = 0.25
+"""The votes were learned from the labels, so they cannot show that nearly all of those are wrong."""
 _ITERATIONS = 4
 _MOST_FITTED = 2**21
 
@@ -98,6 +100,11 @@ class ErrorModel:
         """Whether the votes say anything about the trusted labels."""
         guesses = (self.votes + self.offsets.clamp(max=0)).argmax(1)
         return beat_chance(guesses[self.trusted], self.labels[self.trusted], self.votes.shape[1])
+
+    @property
+    def right(self) -> float:
+        """The expected share of the trusted labels that are right."""
+        return float(self.posterior[self._declared][self.trusted].mean())
 
     @property
     def shows_errors(self) -> bool:
@@ -273,7 +280,7 @@ def fit_errors(
     # Where no sample lies between the classes, the labels alone cannot tell errors from doubt.
     needed = -_EVIDENCE if (clustered := are_clustered(votes)) else _EVIDENCE
     for bolder in (start(labels, 1.0, -3.0).fit(), many):
-        if bolder.merit > best.merit + needed:
+        if bolder.merit > best.merit + needed and bolder.right > _LEAST_RIGHT:
             best = bolder
     # Files that were moved from one folder to another break the rule of one rate, and pass for doubt.
     explained, strays = cluster_fit(guesses, labels)

@@ -76,7 +76,7 @@ class _Passes:
             second = self._fit(heads, self._by_neighbors(declared, first))
             second = self._fit(heads, second.posterior, presume_clean=not model.shows_errors)
             # Neighbors presume that most labels are right. On weak features they only echo the labels.
-            if second.judgeable and (second.posterior * declared).sum(1)[first].mean() > 0.5:
+            if second.judgeable and second.right > 0.5:
                 starts.append(second)
         if not (starts := [start for start in starts if start.shows_errors]):
             return model

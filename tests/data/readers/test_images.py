@@ -3,7 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
-from healsplit_flwr.data.readers.images import MAX_PIXELS, UnreadableImage, normalize, read_image
+from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.data.readers.images import MAX_PIXELS, UnreadableImage, read_image
 from healsplit_flwr.types import Task
 
 COLOR = Task(("a", "b"), 3, 28, (0.5, 0.5, 0.5), (0.25, 0.25, 0.25))
@@ -73,4 +74,4 @@ def test_bad_files_name_their_cause(tmp_path):
 
 
 def test_normalize():
-    assert normalize(torch.tensor([[[0, 255]]], dtype=torch.uint8), GRAY).tolist() == [[[-2.0, 2.0]]]
+    assert kind_of(GRAY).prepare(torch.tensor([[[0, 255]]], dtype=torch.uint8)).tolist() == [[[-2.0, 2.0]]]
