@@ -1,0 +1,130 @@
+"""The scores on which a decision rests, from probabilities (samples, classes) and labels (samples,).
+
+An interval comes from each sample's influence on the score, which for the AUC is DeLong's method. So it
+takes one sort and no random draw. It covers the luck of the test samples, not that of training.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+NAMES = ("auc", "average_precision", "log_loss", "calibration_error")
+BINS = 10
+_EPSILON = np.finfo(np.float64).eps
+
+
+class Estimate(NamedTuple):
+    """A score and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def score(probabilities: np.ndarray, labels: np.ndarray, positive: int = 1) -> dict[str, Any]:
+    """Each of `NAMES`, or None where it is undefined, and under "intervals" the [low, high] of the others.
+
+    With two classes, `positive` is the one that is sought. With more, the AUC and the average precision are
+    means over the classes that occur, each against the rest.
+    """
+    found: dict[str, Estimate] = {}
+    if is_scorable(probabilities):
+        probabilities = probabilities.astype(np.float64)
+        found = _ranking(probabilities, labels, positive)
+        found["log_loss"] = _log_loss(probabilities, labels)
+        found["calibration_error"] = _calibration_error(*claims(probabilities, labels, positive))
+    values = {name: found[name].value if name in found else None for name in NAMES}
+    return values | {"intervals": {name: [low, high] for name, (_, low, high) in found.items()}}
+
+
+def is_scorable(probabilities: np.ndarray) -> bool:
+    return bool(len(probabilities) and np.isfinite(probabilities).all())
+
+
+def sought(labels: np.ndarray, classes: int, positive: int) -> list[int]:
+    """The classes that are ranked against the rest."""
+    present = np.unique(labels).tolist()
+    return [] if len(present) < 2 else [positive] if classes == 2 else present
+
+
+def claims(probabilities: np.ndarray, labels: np.ndarray, positive: int) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of the positive class, or else of the answer, and whether that came true."""
+    if probabilities.shape[1] == 2:
+        return probabilities[:, positive], labels == positive
+    return probabilities.max(1), labels == probabilities.argmax(1)
+
+
+def bins_of(claimed: np.ndarray) -> np.ndarray:
+    """Bins of equal counts: of equal widths, one would hold nearly all samples of a rare outcome."""
+    return np.searchsorted(np.percentile(claimed, np.linspace(0, 100, BINS + 1))[1:-1], claimed)
+
+
+def losses(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return -np.log(probabilities[np.arange(len(labels)), labels].clip(_EPSILON, 1 - _EPSILON))
+
+
+def share(value: float, trials: float, quantile: float = 1.96) -> Estimate:
+    """Wilson's interval."""
+    pull = quantile**2 / trials
+    middle, reach = value + pull / 2, np.sqrt(pull * value * (1 - value) + pull**2 / 4)
+    low, high = (float(middle + sign * reach) / (1 + pull) for sign in (-1, 1))
+    return Estimate(value, min(max(low, 0.0), value), max(min(high, 1.0), value))
+
+
+def _ranking(probabilities: np.ndarray, labels: np.ndarray, positive: int) -> dict[str, Estimate]:
+    if not (classes := sought(labels, probabilities.shape[1], positive)):
+        return {}
+    values, influences = np.zeros(2), np.zeros((2, len(labels)))
+    for label in classes:
+        value, influence = _against_the_rest(probabilities[:, label], labels == label)
+        values, influences = values + value, influences + influence
+    # All but the largest class: these few samples are what the variance is estimated from.
+    few = int(len(labels) - np.bincount(labels).max())
+    found = {}
+    for name, total, influence in zip(NAMES, values, influences / len(classes), strict=False):
+        mean, variance = min(float(total) / len(classes), 1.0), float(influence @ influence)
+        trials = mean * (1 - mean) / variance if variance > _EPSILON and 0 < mean < 1 else few
+        found[name] = share(mean, trials, _quantile(few))
+    return found
+
+
+def _against_the_rest(scores: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The AUC and the average precision (2,), and how much each sample moves them (2, samples)."""
+    _, level, sizes = np.unique(-scores, return_inverse=True, return_counts=True)
+    ones = np.bincount(level, hits)
+    zeros, positives, negatives = sizes - ones, hits.sum(), (~hits).sum()
+    beaten = 1 - (zeros.cumsum() - zeros / 2) / negatives
+    beating = (ones.cumsum() - ones / 2) / positives
+    auc = ones @ beaten / positives
+    on_auc = np.where(hits, (beaten[level] - auc) / positives, (beating[level] - auc) / negatives)
+
+    precision = ones.cumsum() / sizes.cumsum()
+    average = ones @ precision / positives
+    # A sample also changes the precision of every positive at or below its level.
+    weight = ones / sizes.cumsum()
+    gain, loss = ((weight * part)[::-1].cumsum()[::-1] for part in (1 - precision, precision))
+    on_average = np.where(hits, (precision - average + gain)[level], -loss[level]) / positives
+    return np.array([auc, average]), np.stack([on_auc, on_average])
+
+
+def _log_loss(probabilities: np.ndarray, labels: np.ndarray) -> Estimate:
+    """A few large losses make up much of the mean, so the interval is even on a logarithmic scale."""
+    each = losses(probabilities, labels)
+    mean = float(each.mean())
+    factor = float(np.exp(_quantile(len(each)) * each.std() / mean / np.sqrt(max(len(each) - 1, 1))))
+    return Estimate(mean, mean / factor, mean * factor)
+
+
+def _calibration_error(claimed: np.ndarray, true: np.ndarray) -> Estimate:
+    """Luck alone makes it positive, so the interval reaches down by all that luck may have added."""
+    bins, gaps = bins_of(claimed), (true - claimed) / len(claimed)
+    error = float(np.abs(np.bincount(bins, gaps)).sum())
+    noise = np.sqrt(np.bincount(bins, gaps**2))
+    reach = _quantile(len(claimed)) * float(np.linalg.norm(noise))
+    luck = float(np.sqrt(2 / np.pi) * noise.sum() + np.sqrt(1 - 2 / np.pi) * reach)
+    return Estimate(error, max(error - luck, 0.0), min(error + reach, 1.0))
+
+
+def _quantile(samples: int) -> float:
+    return float(stdtrit(max(samples - 1, 1), 0.975))
