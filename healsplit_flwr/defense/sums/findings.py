@@ -1,0 +1,30 @@
+"""A site's opinion on its own labels. It never leaves the site, and so costs no privacy."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from healsplit_flwr.defense.labels.error_model import fit_errors
+from healsplit_flwr.defense.sums.requests import Request, shapes
+from healsplit_flwr.types import ErrorRate
+
+
+@dataclass(frozen=True)
+class Opinion:
+    posterior: Tensor
+    """(samples, classes): the chances of the true class. A sample that cannot be judged keeps its label."""
+    rate: ErrorRate | None
+    """None where the labels cannot be judged."""
+
+
+def apply(request: Request, features: Tensor, labels: Tensor, *, classes: int) -> Opinion:
+    """`request` is one of `Combiner.closing`."""
+    shapes(request, classes, features.shape[1])
+    if len(labels) and {"weight", "bias"} <= request.tensors.keys():
+        votes = functional.linear(features, request.tensors["weight"], request.tensors["bias"])
+        model = fit_errors(votes, labels, torch.zeros_like(labels), 1).recalibrate()
+        if model.judgeable:
+            return Opinion(model.posterior, model.rates[0])
+    return Opinion(functional.one_hot(labels, classes).float(), None)
