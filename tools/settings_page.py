@@ -13,6 +13,7 @@ from healsplit_flwr.config.groups import (
     OddSite,
     TrainingSettings,
 )
+from healsplit_flwr.config.privacy import Privacy
 from healsplit_flwr.config.server import DefenseSettings, DefenseTuning, Limits
 from healsplit_flwr.config.settings import FederationSettings, Link, RaySettings, Settings
 
@@ -25,7 +26,7 @@ Plain `flwr run` takes the same keys through `--run-config`. Keys take dashes or
 paths start at the working folder. The main server spills to `TMPDIR`, which should be on a disk.
 """
 _SECTIONS: dict[str, list[type[Group]]] = {
-    "## The run": [FederationSettings, Link],
+    "## The run": [FederationSettings, Privacy, Link],
     "## Data": [DataSettings, Columns],
     "## Model and training": [ModelSettings, TrainingSettings],
     "## Attacks": [AttackSettings],

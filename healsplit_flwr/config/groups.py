@@ -119,6 +119,8 @@ class ModelSettings(Group):
 
 
 class TrainingSettings(Group):
+    release: Literal["auto", "smashed-data", "sums"] = "auto"
+    """What sites send. `auto` is `smashed-data`, unless a real site allows only noised `sums`."""
     local_epochs: int = Field(default=1, ge=1)
     """Passes over the drawn samples in a round."""
     batch_size: int = Field(default=32, ge=2, le=4096)
@@ -143,6 +145,10 @@ class TrainingSettings(Group):
     """Train under bfloat16 autocast."""
     wire_bits: Annotated[Literal[32, 16, 8], BeforeValidator(whole_number)] = 32
     """Bits for each value that is sent: 32, 16 or 8."""
+
+    @property
+    def sends_sums(self) -> bool:
+        return self.release == "sums"
 
 
 class AttackSettings(Group):

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options
 from healsplit_flwr.config.groups import AttackSettings, DataSettings, ModelSettings, TrainingSettings
+from healsplit_flwr.config.privacy import Privacy
 from healsplit_flwr.config.server import DefenseSettings, Limits
 from healsplit_flwr.support.plugins import is_reference
 from healsplit_flwr.support.seeding import derive_seed
@@ -111,6 +112,7 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     """The run folder; by default a new one under `runs/`."""
     root_dir: str = ""
     """Class folders or a manifest with the root, in place of `root-samples`."""
+    privacy: Privacy = Privacy()
     defense: DefenseSettings = DefenseSettings()
     limits: Limits = Limits()
     ray: RaySettings = RaySettings()
@@ -167,6 +169,8 @@ class Settings(AttackSettings, FederationSettings):
             values = values | {"attack": "none" if is_own_data(dataset) else defaults["attack"]}
         if dataset in _MODELS and values.get("model", defaults["model"]) == defaults["model"]:
             values = values | {"model": _MODELS[dataset]}
+        if dataset == "table" and values.get("release") == "sums" and values["model"] == _MODELS[dataset]:
+            values = values | {"model": "linear"}
         if values.get("learning-rate", values.get("learning_rate", "auto")) == "auto":
             rate = values.get("optimizer", "adam") == "adam" and _RATES.get(str(values.get("model")))
             values = {key: value for key, value in values.items() if key.replace("_", "-") != "learning-rate"}

@@ -32,6 +32,8 @@ class Identity:
     """Counts from 0 among the samples that are equal in all of the above."""
     named: bool
     """Whether a sample's name is a path or an id, and not merely its position."""
+    groups: np.ndarray
+    """Of its patient or other group, in any letter case. It is 0 for none."""
 
 
 def identify(catalog: Catalog, readable: np.ndarray, *, has_ids: bool) -> Identity | None:
@@ -46,7 +48,9 @@ def identify(catalog: Catalog, readable: np.ndarray, *, has_ids: bool) -> Identi
     )
     places, names = mixed(*where), [catalog.names[row] for row in readable.tolist()] if catalog.names else []
     copies = _number_copies(mixed(contents, labels, places), names)
-    return Identity(contents, labels, places, copies, named=has_ids or not isinstance(samples, Loaded))
+    groups = np.array([group.casefold() for group in catalog.groups or [""] * count], object)[readable]
+    named = has_ids or not isinstance(samples, Loaded)
+    return Identity(contents, labels, places, copies, named, of_texts(groups.tolist()) * (groups != ""))
 
 
 def draws(keys: np.ndarray, *seed: object) -> np.ndarray:

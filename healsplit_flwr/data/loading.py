@@ -1,5 +1,6 @@
 """From settings to a decoded and split data set."""
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -10,12 +11,13 @@ from healsplit_flwr.config.settings import is_own_data
 from healsplit_flwr.data.cache import fingerprint
 from healsplit_flwr.data.corrections import corrected
 from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
-from healsplit_flwr.data.identity import Identity, identify, mixed, of_texts
+from healsplit_flwr.data.identity import Identity, draws, identify, mixed, of_texts
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.leaks import group_warnings, label_warnings
 from healsplit_flwr.data.readers.decoding import decode
+from healsplit_flwr.data.readers.rows import SEPARATE_READERS
 from healsplit_flwr.data.registry import read_catalog
-from healsplit_flwr.data.source import Catalog, Loaded, Packed, Unreadable
+from healsplit_flwr.data.source import Catalog, Loaded, Packed, Unreadable, first_few
 from healsplit_flwr.data.splits import hold_out, hold_out_by_key, number_groups
 from healsplit_flwr.data.tasks import class_ids, describe_task
 from healsplit_flwr.errors import HealSplitError
@@ -27,13 +29,67 @@ _LISTED = 20
 
 def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:
     """Load and split a data set. Repeated calls in a process look only at the top of data-dir."""
-    data_dir = str(Path(settings.data_dir).expanduser().absolute()) if settings.data_dir else ""
-    slot = _slot(settings.only(DataSettings, data_dir=data_dir), cache_root(), _edits(settings))
-    if not slot:
+    if not (slot := _slot_for(settings, separately=False)):
         dataset = assemble(read_catalog(settings, progress), settings, progress)
         _require_readable(dataset, settings.skip_unreadable)
         slot.append(dataset)
     return slot[0]
+
+
+def load_separately(settings: DataSettings) -> Dataset:
+    """As a site needs it for its sums: a sample decides nothing of how any other is read or split.
+
+    Whatever `classes` the coordinator names, the others are left out without an error, as unreadable samples
+    are. The data is thus the same whether or not one patient is in it, but for that patient.
+    """
+    if not _splits_by_identity(
+        settings := settings.only(DataSettings, split_by="identity", reading="current")
+    ):
+        return load_dataset(settings)  # A benchmark, which is public.
+    if slot := _slot_for(settings, separately=True):
+        return slot[0]
+    catalog = SEPARATE_READERS.get(settings.dataset, read_catalog)(settings, False)
+    task = describe_task(settings, catalog)
+    values, causes = decode(catalog, task, False)
+    readable = np.delete(np.arange(len(catalog.labels)), list(causes))
+    identity = identify(catalog, readable, has_ids=bool(settings.columns.id) and task.kind != "image")
+    assert identity
+
+    def column(cells: Sequence[str]) -> np.ndarray:
+        return np.array(cells or [""] * len(catalog.labels), object)[readable]
+
+    ids = {name: number for number, name in enumerate(task.classes)}
+    labels = np.array([ids.get(name, NO_CLASS) for name in column(catalog.labels)], np.int64)
+    keys = mixed(identity.contents, identity.labels, identity.places, identity.copies)
+    lots = draws(np.where(identity.groups, identity.groups, keys), "test")
+    sides = np.where(lots < settings.test_ratio, "test", "train")
+    sides = np.where(column(catalog.splits) == "", sides, column(catalog.splits))
+    train, validation, test = (
+        np.flatnonzero((sides == side) & (labels != NO_CLASS)) for side in ("train", "validation", "test")
+    )
+    notes = list(catalog.warnings)
+    if strangers := sorted({*catalog.labels} - ids.keys()):
+        notes.append(f"Left out, as none of the run's classes: the labels {first_few(map(repr, strangers))}.")
+    splits, sites, skipped = (
+        (train, validation, test),
+        column(catalog.sites).astype(str),
+        _locate(catalog, causes),
+    )
+    names = column(catalog.names).tolist() if catalog.names else ()
+    dataset = Dataset(
+        task, values, labels, *splits, sites, skipped, names, None, tuple(notes), identity, keys
+    )
+    if settings.corrections:
+        dataset = corrected(dataset, Path(settings.corrections), lambda: None, test_too=settings.correct_test)
+    slot.append(dataset)
+    return dataset
+
+
+def patients(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Number these samples' groups from 0. A sample that has none is a group of its own."""
+    named = dataset.identity.groups[rows] if dataset.identity else np.zeros(len(rows), np.uint64)
+    pairs = np.stack([named, np.where(named, 0, rows).astype(np.uint64)], 1)
+    return np.unique(pairs, axis=0, return_inverse=True)[1].reshape(-1)
 
 
 def forget_datasets() -> None:
@@ -41,8 +97,13 @@ def forget_datasets() -> None:
     _slot.cache_clear()
 
 
+def _slot_for(settings: DataSettings, *, separately: bool) -> list[Dataset]:
+    data_dir = str(Path(settings.data_dir).expanduser().absolute()) if settings.data_dir else ""
+    return _slot(settings.only(DataSettings, data_dir=data_dir), cache_root(), _edits(settings), separately)
+
+
 @lru_cache(maxsize=4)
-def _slot(settings: DataSettings, cache: Path, edits: str) -> list[Dataset]:
+def _slot(settings: DataSettings, cache: Path, edits: str, separately: bool) -> list[Dataset]:
     """A place for the loaded data set. Caching the loader itself would make `progress` part of the key."""
     return []
 

@@ -39,7 +39,9 @@ from healsplit_flwr.types import Task, Verdict, Weights
 
 log = logging.getLogger("flwr")
 _SETTINGS = [
-    key for key in (*TrainingSettings.model_fields, *ModelSettings.model_fields) if "augment" not in key
+    key
+    for key in (*TrainingSettings.model_fields, *ModelSettings.model_fields)
+    if key not in ("augment", "augment_options", "release")
 ]
 _SETTINGS += ["seed", "schedule", "participation", "quorum", "min_clients", "limits"]
 """The others concern data, attacks and run folders, which are the user's own here."""

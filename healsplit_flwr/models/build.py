@@ -14,6 +14,7 @@ from healsplit_flwr.models.custom import build_custom
 from healsplit_flwr.models.frozen import Frozen
 from healsplit_flwr.models.hub.files import is_pretrained
 from healsplit_flwr.models.hub.halves import build_pretrained
+from healsplit_flwr.models.linear import LINEAR
 from healsplit_flwr.models.mlp import MLP
 from healsplit_flwr.models.resnet import RESNET18, RESNET152
 from healsplit_flwr.models.vgg import VGG16
@@ -27,6 +28,7 @@ MODELS: dict[str, Architecture] = {
     "resnet152": RESNET152,
     "vgg16": VGG16,
     "mlp": MLP,
+    "linear": LINEAR,
 }
 
 _PROBE_SAMPLES = 2

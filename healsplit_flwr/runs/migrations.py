@@ -32,6 +32,7 @@ _UNWRITTEN_DEFAULTS: Stored = {
     "findings": "share",
     "min-clients": 1,
     "head": "mlp",
+    "release": "smashed-data",
 }
 """Runs of formats 1 and 2 lacked these settings, or left them out where they had these values."""
 _FIRST_RELEASE: Stored = {"defense.variant": "paper", "findings": "off"}

@@ -3,6 +3,7 @@
 A site's part of a mode is in `site/modes.py`, and the main server's in `main_server/receivers.py`.
 """
 
+import copy
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.models import Halves
 from healsplit_flwr.models.frozen import Frozen
-from healsplit_flwr.types import Samples, Task
+from healsplit_flwr.types import Record, Samples, Task
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,27 @@ class Deposits(Mode):
         return self.halves.frozen
 
 
-MODES: dict[str, type[Mode]] = {Mode.name: Mode, Deposits.name: Deposits}
+class Sums(Deposits):
+    """The client half is frozen, and a site sends only noised sums. From them the last layer is solved."""
+
+    name = "SUMS"
+
+    @torch.no_grad()
+    def summands(self, smashed: Samples) -> Record:
+        """All of these samples, as the last layer takes them."""
+        if not len(smashed):
+            return Record(torch.zeros(0, *self.halves.cut_shape), torch.zeros(0, dtype=torch.int64))
+        features, labels = smashed.batch(torch.arange(len(smashed)))
+        *earlier, _ = (layer for layer in self.halves.server.modules() if not list(layer.children()))
+        return Record(copy.deepcopy(nn.Sequential(*earlier)).eval()(features), labels)
+
+    @property
+    def last_layer(self) -> nn.Module:
+        return [*self.halves.server.modules()][-1]
 
 
-def mode_of(halves: Halves) -> Mode:
-    return Deposits(halves) if halves.frozen else Mode(halves)
+MODES: dict[str, type[Mode]] = {mode.name: mode for mode in (Mode, Deposits, Sums)}
+
+
+def mode_of(halves: Halves, *, sums: bool = False) -> Mode:
+    return Sums(halves) if sums else Deposits(halves) if halves.frozen else Mode(halves)

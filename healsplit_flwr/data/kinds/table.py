@@ -64,6 +64,8 @@ class Column(BaseModel, allow_inf_nan=False):
     notation: Notation | None = None
     """Of its numbers or dates. Without one, each file's own holds."""
     gaps: Annotated[list[_Name], Field(max_length=FEW)] = []
+    noised: bool = False
+    """Whether its type was chosen under noise. Training then takes a cell of another type for a gap."""
 
     @property
     def form(self) -> Form:
@@ -152,7 +154,7 @@ class Table(Kind):
 
     def arrange(self, values: Frame) -> np.ndarray:
         columns, causes = self._reread(values)
-        if causes:
+        if causes and not any(column.noised for column in self.columns.values()):
             raise HealSplitError(
                 f"{len(causes):,} rows do not fit the model's columns. For example, {min(causes.values())}. "
                 "Correct those cells, or leave them empty."
@@ -302,6 +304,8 @@ def _agreed(reports: list[Column], fewest: int) -> Column:
         agreed.notation = statistics.mode(notations)
     if words := Counter(word for column in numeric for word in sorted({*column.gaps})):
         agreed.gaps = sorted(word for word, _ in words.most_common(FEW))
+    if all(column.noised for column in numeric):
+        agreed.noised = True
     return agreed
 
 

@@ -1,9 +1,11 @@
 """A user's texts or table: one file, or a folder with one for each split."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +52,8 @@ class _Rows:
     path: Path
     roles: dict[str, str]
     splits: dict[Path, str]
+    separately: bool
+    """Whether no row may bear on how another is read, or make the reading fail."""
     cells: pd.DataFrame = field(default_factory=pd.DataFrame)
     files: list[Path] = field(default_factory=list)
     types: dict[str, Type] = field(default_factory=dict)
@@ -61,6 +65,8 @@ class _Rows:
         return [*map(as_text, self.cells[name].tolist())] if name in self.cells else [""] * len(self.files)
 
     def names(self, role: str) -> list[str]:
+        if self.separately:
+            return [unicodedata.normalize("NFC", name) for name in self.role(role)]
         return checked_names(self.role(role), role, lambda row: place(self.files[row], self.cells.index[row]))
 
 
@@ -86,10 +92,10 @@ def table_files(path: Path, splits: Mapping[str, str] = _SPLITS) -> tuple[dict[P
     return named, [entry.name for entry in entries if entry not in named]
 
 
-def _gather(settings: DataSettings, needed: Sequence[str]) -> _Rows:
+def _gather(settings: DataSettings, needed: Sequence[str], separately: bool) -> _Rows:
     path, earlier = data_path(settings, _EXPECTED), settings.reading == "earlier"
     files, others = table_files(path, SPLIT_NAMES if earlier else _SPLITS)
-    rows = _Rows(path, roles_of(settings.columns), files)
+    rows = _Rows(path, roles_of(settings.columns), files, separately)
     rows.warnings += [f"Left out, as no table of a split: {first_few(others, 50)}."] * bool(others)
     if twins := [file.name for file in files if sum(other.stem == file.stem for other in files) > 1]:
         rows.warnings.append(f"{first_few(twins)} are all read. If they are copies, keep only one.")
@@ -100,6 +106,7 @@ def _gather(settings: DataSettings, needed: Sequence[str]) -> _Rows:
             *map(as_category, {*sheet.cells.loc[:, sheet.cells.columns == label].to_numpy().ravel().tolist()})
         }
         hidden = given <= {""} or given == {"-1"}  # Public data sets hide their test labels behind -1.
+        hidden = label not in sheet.cells if separately else hidden
         if hidden and split not in ("", "train") and not earlier and not sheet.bad:
             rows.warnings.append(f"Left out: {called(file.name)} has no labels in {label!r}.")
             continue
@@ -116,7 +123,8 @@ def _gather(settings: DataSettings, needed: Sequence[str]) -> _Rows:
     rows.cells = pd.concat(parts)
     if uneven := [repr(name) for name in rows.cells if not all(name in part for part in parts)]:
         rows.warnings.append(f"Some of the files lack {first_few(uneven, 50)}, which count as gaps there.")
-    asked = settings.columns.model_dump(by_alias=False, exclude_defaults=True).values()
+    roles = {"group"} if separately else None  # An error would tell whoever asked what the file has.
+    asked = settings.columns.model_dump(by_alias=False, exclude_defaults=True, include=roles).values()
     for name in (column_name(n) for names in asked for n in ([names] if isinstance(names, str) else names)):
         if name and name not in rows.cells:
             raise unknown_name(f"column of {called(path)}", name, rows.cells.columns)
@@ -137,6 +145,7 @@ def _catalog(
         splits = [_SPLITS.get(split.lower(), "") for split in written]
         unknown = (row for row, split in enumerate(splits) if not split)
         causes |= {row: f"the split {written[row]!r} is not train, validation or test" for row in unknown}
+    causes = {} if rows.separately else causes
     bad = [*rows.bad, *(Unreadable(rows.files[row], lines[row], cause) for row, cause in causes.items())]
     if not (kept := [row for row in range(len(labels)) if row not in causes]):
         raise HealSplitError(f"No row of {called(rows.path)} can be used. For example, {bad[0]}.")
@@ -146,7 +155,8 @@ def _catalog(
         for f, n in zip(rows.files, lines, strict=True)
     ]
     names = rows.role("id") if rows.roles["id"] else names
-    if rows.roles["id"] and (top := Counter(names[row] for row in kept).most_common(1)[0])[1] > 1:
+    top = Counter(names[row] for row in kept).most_common(1)[0]
+    if rows.roles["id"] and top[1] > 1 and not rows.separately:
         raise HealSplitError(f"The id {top[0]!r} repeats. Give each row its own, or use columns.group.")
 
     def taken(column: Sequence[str]) -> list[str]:
@@ -177,16 +187,16 @@ def _catalog(
     return catalog
 
 
-def _read_text(settings: DataSettings, progress: bool) -> Catalog:
-    texts = (rows := _gather(settings, ("text", "label"))).role("text")
+def _read_text(settings: DataSettings, progress: bool, *, separately: bool = False) -> Catalog:
+    texts = (rows := _gather(settings, ("text", "label"), separately)).role("text")
     if long := sum(len(text.encode(errors="replace")) > WIDTH for text in texts):
         rows.warnings.append(f"Of {long:,} texts, only the first {WIDTH:,} bytes are read.")
     empty = {row: f"the column {rows.roles['text']!r} is empty" for row, text in enumerate(texts) if not text}
     return _catalog(rows, as_bytes(texts), empty, ())
 
 
-def _read_table(settings: DataSettings, progress: bool) -> Catalog:
-    rows, chosen = _gather(settings, ("label",)), settings.columns
+def _read_table(settings: DataSettings, progress: bool, *, separately: bool = False) -> Catalog:
+    rows, chosen = _gather(settings, ("label",), separately), settings.columns
     del rows.roles["text"]
     others = {*rows.roles.values(), *map(column_name, chosen.ignore)}
     cells = {name: rows.cells[name].to_numpy() for name in sorted(rows.cells) if name not in others}
@@ -196,14 +206,20 @@ def _read_table(settings: DataSettings, progress: bool) -> Catalog:
             f"most {LONGEST_NAME} letters. It has {len(cells):,}."
         )
     declared = rows.types | {column_name(name): kind for name, kind in chosen.types.items()}
+    if separately:  # Every cell can be a category. The layout's types then decide, cell by cell.
+        declared = dict.fromkeys(cells, "category")
     forms, remarks = decide_forms(cells, declared, called(rows.path))
     columns, causes = read_columns(cells, forms)
     causes = rows_with_words(cells) if settings.reading == "earlier" else causes
     frame = Frame(columns, len(rows.files), cells, forms)
-    rows.warnings += [*remarks, *column_warnings(frame, rows.names("label"))]
+    rows.warnings += [] if separately else [*remarks, *column_warnings(frame, rows.names("label"))]
     return _catalog(rows, frame, causes, [*cells])
 
 
+SEPARATE_READERS = {
+    "text": partial(_read_text, separately=True),
+    "table": partial(_read_table, separately=True),
+}
 TEXT = Source("Your texts, in a file with the columns text and label", _read_text, kind="text")
 TABLE = Source(
     "Your rows of numbers and categories, in a file with a column label", _read_table, kind="table"
