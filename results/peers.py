@@ -19,9 +19,10 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.runs.folder import Line, RunFolder
 from healsplit_flwr.site.client import Client
 from healsplit_flwr.site.deposits import all_samples
+from healsplit_flwr.site.gate import Gate
 from healsplit_flwr.site.local_data import load_local_data
 from healsplit_flwr.transport.channel import Endpoint
-from healsplit_flwr.transport.messages import Order, Role
+from healsplit_flwr.transport.messages import Order, Role, Run
 
 _PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3)
 _FILTERS = ("prune_by_noise_rate", "prune_by_class", "both", "confident_learning", "predicted_neq_given")
@@ -73,7 +74,7 @@ def _client(plan: Plan, name: str) -> Client:
         mode=plan.mode.name,
         frozen=plan.mode.digest,
     )
-    share, model = load_local_data(plan.task, role, shared), shared.only(ModelSettings)
+    share, model = load_local_data(plan.task, role, shared, Run(), Gate(None)), shared.only(ModelSettings)
     return Client(order, role, Endpoint(""), share, model, shared.only(TrainingSettings), {}, None)
 
 

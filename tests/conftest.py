@@ -9,6 +9,7 @@ from healsplit_flwr.simulation.main_server import local_main_server
 from healsplit_flwr.support.environment import QUIET
 from tests.helpers.launching import launch  # noqa: F401
 from tests.helpers.pretrained import draw_shops, tiny_vit
+from tests.helpers.sites import site_server, sites  # noqa: F401
 
 os.environ |= QUIET | {"HF_HUB_OFFLINE": "1"}
 

@@ -36,11 +36,17 @@ def find_issues(
     deep: bool,
     labels: bool = True,
     seed: int,
+    own_copies: Mapping[str, Tensor] | None = None,
 ) -> Audit:
-    """With `deep`, the server half's features count too. Without `labels`, no label is reported."""
+    """With `deep`, the server half's features count too. Without `labels`, no label is reported.
+
+    `own_copies` are the scores that sites gave their own samples, if their sketches say too little.
+    """
     sites = memory.site_samples(dict(sorted(records.items())), seed=seed)
     words = torch.cat([sketches[name][:, :-1] for name in sites])
     copies = duplicate_scores(words, seed=seed).split([len(sketches[name]) for name in sites])
+    if own_copies:
+        copies = tuple(own_copies[name].maximum(scores) for name, scores in zip(sites, copies, strict=True))
     anybody = any(site.teaches_first for site in sites.values())
     for (name, site), scores in zip(list(sites.items()), copies, strict=True):
         own = _first_of_each(sketches[name]) | (scores <= 0.5)  # A heap of copies would pass for usual.

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from healsplit_flwr.cli import audit, bench, deploy, listing, report, run, sweep, trained
+from healsplit_flwr.cli import audit, bench, deploy, listing, report, run, site, sweep, trained
 from healsplit_flwr.cli.options import with_checked_paths
 from healsplit_flwr.errors import HealSplitError, shortened
 from healsplit_flwr.support.environment import QUIET_FLOWER, loopback_unproxied
@@ -34,6 +34,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 for name, command in _COMMANDS.items():
     app.command(name)(with_checked_paths(command))
 app.add_typer(deploy.app, name="deploy")
+app.add_typer(site.app, name="site")
 
 
 def _show_version(asked: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from healsplit_flwr.cli.options import with_checked_paths
-from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
+from healsplit_flwr.config.hosts import CoordinatorFile, Release, read_sites
 from healsplit_flwr.provision import bundles
 from healsplit_flwr.provision.addresses import Address
 from healsplit_flwr.report import terminal
@@ -14,6 +14,9 @@ from healsplit_flwr.report import terminal
 app = typer.Typer(help="Prepare a deployment across hosts.", no_args_is_help=True)
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder of all bundles.")]
+Policy = Annotated[
+    Release | None, typer.Option(help="What a site may send. Without this, its file allows only noised sums.")
+]
 Coordinator = Annotated[Path, typer.Argument(metavar="coordinator.toml")]
 
 
@@ -40,13 +43,16 @@ def init(
     rehearsal: Annotated[
         bool, typer.Option("--rehearsal", help="The sites share out one data set, such as the built-in one.")
     ] = False,
+    release: Policy = None,
 ) -> None:
     """Write a bundle of keys, settings and start scripts for each host."""
     addresses = (
         Address.parse(coordinator, bundles.GATEWAY_PORT),
         Address.parse(main_server, bundles.MAIN_SERVER_PORT),
     )
-    bundles.write_bundles(out, *addresses, sites, control_port=control_port, days=days, rehearsal=rehearsal)
+    bundles.write_bundles(
+        out, *addresses, sites, control_port=control_port, days=days, rehearsal=rehearsal, release=release
+    )
     say = terminal.console().print
     say(f"Copy {out / 'coordinator'} to {addresses[0].host}.")
     say(f"Copy {out / 'main-server'} to {addresses[1].host}.")
@@ -57,10 +63,12 @@ def init(
 @app.command()
 @with_checked_paths
 def add_site(
-    site: Annotated[str, typer.Argument(help="The new site's name.")], out: Out = Path("bundles")
+    site: Annotated[str, typer.Argument(help="The new site's name.")],
+    out: Out = Path("bundles"),
+    release: Policy = None,
 ) -> None:
     """Write the bundle of one more site."""
-    folder = bundles.add_site(out, site)
+    folder = bundles.add_site(out, site, release)
     say = terminal.console().print
     say(f"Copy {folder} to the site.")
     say(f"Copy {folder / site}.pub into the coordinator's folder sites, and run its register.sh.")

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
@@ -94,11 +94,30 @@ class CoordinatorFile(HostFile):
     join_seconds: float = Field(default=120.0, gt=0, le=LONGEST_SECONDS)
 
 
+Release = Literal["sums", "smashed-data"]
+
+
+class Allowed(Group):
+    """What a site's owner allows. A list that is not given sets no limit, except on code and paths."""
+
+    models: tuple[str, ...] | None = None
+    cuts: tuple[str, ...] | None = None
+    unfreeze: bool = False
+    """Whether the coordinator may change the weights of a pretrained model among `models`."""
+    columns: tuple[str, ...] | None = None
+    samples: int | None = Field(default=None, ge=1)
+    thumbnails: bool = False
+    apps: tuple[Annotated[str, Field(pattern="^[0-9a-f]{64}$")], ...] = ()
+    """The SHA-256 of each Flower app that may run here."""
+
+
 class SiteFile(HostFile):
     """What a site decides alone. In particular it attacks only if its own file says so."""
 
     name: str
     main_server: HostPort
+    release: Release = "sums"
+    allow: Allowed = Allowed()
     dataset: str = ""
     data_dir: Path | None = None
     columns: Columns = Columns()

@@ -11,9 +11,11 @@ from flwr.serverapp import Grid
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_secret, read_sites
+from healsplit_flwr.coordinator.model import fitted_to_model
 from healsplit_flwr.coordinator.plan import plan_deployment
-from healsplit_flwr.coordinator.queries import describe_sites, time_links
+from healsplit_flwr.coordinator.queries import ask_consent, describe_sites, require_consent, time_links
 from healsplit_flwr.coordinator.runner import Runner
+from healsplit_flwr.data.tasks import describe_task
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.runs.scores import Truth
@@ -33,10 +35,12 @@ def run_deployment(grid: Grid, folder: RunFolder, coordinator: CoordinatorFile) 
         only_run(coordinator),
         closing(Control(endpoint, read_secret(coordinator.credential_file))) as control,
     ):
-        sites = Deployment(coordinator, settings)
+        sites, fitted = Deployment(coordinator, settings, folder.id), fitted_to_model(settings)
+        nodes = sites.online(grid, fewest=len(sites.names))
+        require_consent(ask_consent(grid, nodes, fitted, describe_task(fitted.for_clients()), folder.id))
 
         def describe(fitted: Settings, task: Task) -> list[Any]:
-            return describe_sites(grid, sites.online(grid, fewest=len(sites.names)), fitted, task)
+            return describe_sites(grid, nodes, fitted, task, folder.id)
 
         Runner(plan_deployment(settings, sites.names, describe=describe), folder, grid, control, sites).run()
 
@@ -50,8 +54,8 @@ def only_run(coordinator: CoordinatorFile) -> AbstractContextManager[None]:
 class Deployment:
     truth: Truth | None = None
 
-    def __init__(self, coordinator: CoordinatorFile, settings: Settings) -> None:
-        self._coordinator, self._settings = coordinator, settings
+    def __init__(self, coordinator: CoordinatorFile, settings: Settings, run: str = "") -> None:
+        self._coordinator, self._settings, self._run = coordinator, settings, run
         self._starting = True
         self.names: Sequence[str] = list(read_sites(coordinator).values())
         self.patience = coordinator.join_seconds
@@ -77,7 +81,7 @@ class Deployment:
         return nodes
 
     def round_trips(self, grid: Grid, task: Task) -> dict[str, float]:
-        return time_links(grid, self.online(grid, fewest=1), self._settings, task)
+        return time_links(grid, self.online(grid, fewest=1), self._settings, task, self._run)
 
     def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]:
         return send_and_receive(grid, orders, timeout=self._settings.round_timeout)

@@ -12,7 +12,7 @@ from healsplit_flwr.config import Settings
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.data.partitions import partition
-from healsplit_flwr.errors import HealSplitError, printable
+from healsplit_flwr.errors import HealSplitError, last_line, printable
 from healsplit_flwr.strategy.replies import failure
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.polling import send_and_receive
@@ -21,7 +21,7 @@ from healsplit_flwr.types import Task
 
 T = TypeVar("T")
 log = logging.getLogger("flwr")
-_SLOWEST_MS, _LINK_SECONDS = 60_000, 120
+_SLOWEST_MS, _QUICK_SECONDS, _MOST_REFUSALS = 60_000, 120, 8
 
 
 def describe_shards(settings: Settings, task: Task) -> list[Any]:
@@ -31,11 +31,38 @@ def describe_shards(settings: Settings, task: Task) -> list[Any]:
     return [kind_of(task).summarize(dataset.values, rows) for rows in shards if len(rows)]
 
 
-def describe_sites(grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task) -> list[Any]:
+def ask_consent(
+    grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task, run: str
+) -> dict[str, messages.Consent]:
+    """A site that does not answer is left out. It still holds every later order against its policy."""
+
+    def read(content: RecordDict) -> messages.Consent:
+        return messages.Consent.model_validate_json(str(content.config_records[messages.ANSWER]["json"]))
+
+    return _ask(grid, nodes, messages.POLICY, read, _brief(settings), task, run)[0]
+
+
+def require_consent(answers: Mapping[str, messages.Consent]) -> None:
+    refusing: dict[str, list[str]] = {}
+    for name, answer in answers.items():
+        for what in answer.refuses[:_MOST_REFUSALS]:
+            refusing.setdefault(last_line(what), []).append(name)
+    if refusing:
+        lines = [f"  {', '.join(names)}: {what}" for what, names in refusing.items()]
+        advice = (
+            "Nothing was sent. Each owner's log has the line of site.toml that would allow it. "
+            "Change the settings, ask the owners, or remove those sites."
+        )
+        raise HealSplitError("\n".join(["These sites refuse the run:", *lines, advice]))
+
+
+def describe_sites(
+    grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task, run: str
+) -> list[Any]:
     def read(content: RecordDict) -> Any:
         return json.loads(str(content.config_records[messages.SUMMARY]["json"]))
 
-    summaries, causes = _ask(grid, nodes, messages.DESCRIBE, read, settings, task)
+    summaries, causes = _ask(grid, nodes, messages.DESCRIBE, read, settings, task, run)
     for name, cause in causes.items():
         log.warning("%s does not describe its data: %s", name, printable(cause))
     if len(summaries) < max(1, settings.quorum * len(nodes)):
@@ -44,17 +71,22 @@ def describe_sites(grid: Grid, nodes: Mapping[str, int], settings: Settings, tas
     return list(summaries.values())
 
 
-def time_links(grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task) -> dict[str, float]:
+def time_links(
+    grid: Grid, nodes: Mapping[str, int], settings: Settings, task: Task, run: str
+) -> dict[str, float]:
     """Each site's own word for its round trip."""
 
     def read(content: RecordDict) -> float:
-        value = content.metric_records[messages.METRICS][messages.ROUND_TRIP]
+        value = content.metric_records[messages.ROUND_TRIP][messages.ROUND_TRIP]
         if isinstance(value, list) or not 0 <= value < _SLOWEST_MS:
             raise ValueError("it is no time")
         return value
 
-    brief = settings.only(Settings, round_timeout=min(settings.round_timeout, _LINK_SECONDS))
-    return _ask(grid, nodes, messages.LINK, read, brief, task)[0]
+    return _ask(grid, nodes, messages.LINK, read, _brief(settings), task, run)[0]
+
+
+def _brief(settings: Settings) -> Settings:
+    return settings.only(Settings, round_timeout=min(settings.round_timeout, _QUICK_SECONDS))
 
 
 def _ask(
@@ -64,6 +96,7 @@ def _ask(
     read: Callable[[RecordDict], T],
     settings: Settings,
     task: Task,
+    run: str,
 ) -> tuple[dict[str, T], dict[str, str]]:
     """Return the sites' answers, and for the others why there is none."""
     sent, timeout, shared = {}, settings.round_timeout, settings.for_clients()
@@ -73,6 +106,7 @@ def _ask(
             round=0, client=name, token="", timeout=timeout, proximal_mu=0, settings=shared, task=task
         )
         messages.attach(content, order)
+        messages.attach(content, messages.Run(id=run))
         sent[name] = Message(content, node, kind, ttl=timeout)
     replies = send_and_receive(grid, list(sent.values()), timeout=timeout)
     by_question = {reply.metadata.reply_to_message_id: reply for reply in replies}

@@ -5,7 +5,7 @@ from flwr.app import Context, Message
 from healsplit_flwr.config.hosts import SITE_KEY
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.flower.samples import Data, OwnSamples
-from healsplit_flwr.site import work
+from healsplit_flwr.site import jobs, work
 from healsplit_flwr.transport.messages import read_order
 
 
@@ -16,4 +16,6 @@ def train_half(message: Message, context: Context, data: Data) -> Message:
     except KeyError:
         raise HealSplitError("train_half answers only the messages of a HealSplitStrategy.") from None
     site_file = str(context.node_config.get(SITE_KEY, ""))
-    return Message(work.train(message.content, site_file, OwnSamples(data, order.task)), reply_to=message)
+    return jobs.answer(
+        message, site_file, lambda content, gate: work.train(content, gate, OwnSamples(data, order.task))
+    )

@@ -14,12 +14,15 @@ from healsplit_flwr.types import SKETCH_WORDS
 
 class AuditSession(Session):
     sketches: Tensor
+    copies: Tensor
+    """How surely each sample is a copy, by its own site's word."""
 
     def __init__(self, validator: BatchValidator, receiver: DepositReceiver) -> None:
         super().__init__(validator, receiver)
         self._deposit = receiver
-        self.batch_bytes += validator.parcel * SKETCH_WORDS * torch.int64.itemsize
+        self.batch_bytes += validator.parcel * (SKETCH_WORDS * torch.int64.itemsize + torch.float32.itemsize)
         self._sketches: list[Tensor] = []
+        self._copies: list[Tensor] = []
         self._sketched = 0
 
     def _reply(self, batch: pb.Batch) -> pb.Gradient:
@@ -31,7 +34,11 @@ class AuditSession(Session):
         self._sketched += len(sketches)
         if self._sketched > self._offered:
             raise MalformedTensor("there are more sketches than samples on offer")
+        copies = decode(batch.copies).float() if batch.HasField("copies") else torch.zeros(len(sketches))
+        if copies.shape != (len(sketches),) or not ((copies >= 0) & (copies <= 1)).all():
+            raise MalformedTensor("each sketch has one score as a copy, from 0 to 1")
         self._sketches.append(sketches)
+        self._copies.append(copies)
         return pb.Gradient()
 
     @property
@@ -44,7 +51,7 @@ class AuditSession(Session):
     def _conclude(self) -> str:
         if self._sketched != self.tally.samples:
             return "it sent fewer sketches than samples"
-        self.sketches = torch.cat(self._sketches)
+        self.sketches, self.copies = torch.cat(self._sketches), torch.cat(self._copies)
         return ""
 
 

@@ -65,7 +65,9 @@ class DepositReceiver:
         return ((deposit.record.smashed[r], deposit.record.labels[r], deposit.keys[r]) for r in batches)
 
     def overhead(self, batch: pb.Batch) -> int:
-        return len(batch.keys.data) + len(batch.sketches.data) + batch.offer.ByteSize()
+        return (
+            len(batch.keys.data) + len(batch.sketches.data) + len(batch.copies.data) + batch.offer.ByteSize()
+        )
 
     def close(self) -> None:
         if self._recorder:

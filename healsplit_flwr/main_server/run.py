@@ -18,6 +18,7 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.main_server.audit_sessions import AuditSession, FindingsSession
 from healsplit_flwr.main_server.deposits import DepositReceiver
 from healsplit_flwr.main_server.receivers import RECEIVERS
+from healsplit_flwr.main_server.sealing import Seal
 from healsplit_flwr.main_server.session import EvaluationSession, Session, TrainingSession
 from healsplit_flwr.main_server.spill import spilled
 from healsplit_flwr.main_server.validation import BatchValidator
@@ -41,7 +42,7 @@ class Run:
 
     def __init__(self, settings: MainServerSettings, task: Task, limits: Limits, *, secret: str) -> None:
         self._settings = settings
-        self._seed = derive_seed(settings.seed, secret)
+        self._seed, self._seal = derive_seed(settings.seed, secret), Seal(secret)
         halves = build_halves(settings, task, self._seed, pretrained=False)
         self._server_half = place(halves.server.eval(), find_device(settings.device))
         self._validator = BatchValidator(halves.cut_shape, len(task.classes), settings.batch_size, limits)
@@ -138,12 +139,21 @@ class Run:
         self._server_half.load_state_dict(weights)
 
     def audit(self, clients: Sequence[str], *, labels: bool = True) -> pb.AuditReport:
-        sketches = {name: self._finished_session(name, AuditSession).sketches for name in clients}
+        sessions = {name: self._finished_session(name, AuditSession) for name in clients}
+        sketches, copies = (
+            {n: getattr(s, part) for n, s in sessions.items()} for part in ("sketches", "copies")
+        )
         if not (records := {name: self._deposits[name].record for name in clients}):
             return pb.AuditReport()
         context = self._defense.history.labels, self._server_half, self._validator.classes
         audit = find_issues(
-            records, sketches, *context, deep=not self._mode.held, labels=labels, seed=self._seed
+            records,
+            sketches,
+            *context,
+            deep=not self._mode.held,
+            labels=labels,
+            seed=self._seed,
+            own_copies=copies,
         )
         report = pb.AuditReport(synonyms=[label for pair in audit.synonyms for label in pair])
         self._findings = {name: to_message(own, records[name].labels) for name, own in audit.findings.items()}
@@ -157,16 +167,20 @@ class Run:
 
     def get(self, name: str) -> Any:
         if name == channel.SNAPSHOT:
-            return self._snapshot()
+            picture = self._snapshot()
+            return picture | {"points": {}} if picture and self._seal else picture  # Each is one sample.
         if name.startswith(channel.REPLICA):
             return self._finished_session(name.removeprefix(channel.REPLICA), TrainingSession).weights
-        return self._part(name).state_dict()
+        state = self._part(name).state_dict()
+        if name == channel.SERVER_HALF:
+            return state
+        return self._seal.close(state, history=name == channel.DEFENSE_HISTORY)
 
     def put(self, name: str, state: Any) -> None:
         if name == channel.ROOT:
             self._root = [Record(*view) for view in state]
         else:
-            self._part(name).load_state_dict(state)
+            self._part(name).load_state_dict(self._seal.open(state, self._part(name).state_dict()))
 
     def _undrawn(self, sessions: Mapping[str, TrainingSession]) -> dict[str, float]:
         """How many times more samples each client has than it trained on."""

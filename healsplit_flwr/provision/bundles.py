@@ -11,7 +11,7 @@ from typing import Any
 import tomli_w
 
 from healsplit_flwr.config import Limits
-from healsplit_flwr.config.hosts import FORMAT, AuthorityFile
+from healsplit_flwr.config.hosts import FORMAT, AuthorityFile, Release
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.provision import keys, scripts
 from healsplit_flwr.provision.addresses import Address, check_sites
@@ -31,6 +31,7 @@ def write_bundles(
     control_port: int = CONTROL_PORT,
     days: int = 825,
     rehearsal: bool = False,
+    release: Release | None = None,
 ) -> None:
     """In a `rehearsal` the sites share out one data set, instead of each reading all of its own."""
     check_sites(sites)
@@ -56,14 +57,14 @@ def write_bundles(
     }
     for number, name in enumerate(sites):
         share = {"partition-id": number, "num-partitions": len(sites)} if rehearsal else {}
-        folders[f"sites/{name}"] = files = _site(authority, name, coordinator, main_server, share)
+        folders[f"sites/{name}"] = files = _site(authority, name, coordinator, main_server, release, share)
         folders["coordinator"][f"sites/{name}.pub"] = files[f"{name}.pub"]
     _create(
         out, {f"{folder}/{name}": data for folder, files in folders.items() for name, data in files.items()}
     )
 
 
-def add_site(out: Path, name: str) -> Path:
+def add_site(out: Path, name: str, release: Release | None = None) -> Path:
     """Write a bundle for one more site. Of what `write_bundles` wrote, only the authority must be there."""
     check_sites([name])
     folder = out / "authority"
@@ -71,7 +72,7 @@ def add_site(out: Path, name: str) -> Path:
     authority = keys.Identity.load(folder / "authority.crt", folder / "authority.key")
     coordinator = Address.parse(record.coordinator, GATEWAY_PORT)
     main_server = Address.parse(record.main_server, MAIN_SERVER_PORT)
-    _create(out / "sites" / name, _site(authority, name, coordinator, main_server, {}))
+    _create(out / "sites" / name, _site(authority, name, coordinator, main_server, release, {}))
     return out / "sites" / name
 
 
@@ -107,11 +108,17 @@ def _main_server(authority: keys.Identity, address: Address, credential: bytes) 
 
 
 def _site(
-    authority: keys.Identity, name: str, coordinator: Address, main_server: Address, share: Mapping[str, int]
+    authority: keys.Identity,
+    name: str,
+    coordinator: Address,
+    main_server: Address,
+    release: Release | None,
+    share: Mapping[str, int],
 ) -> Files:
+    policy = {"release": release} if release else {}
     private, public = keys.new_node_key()
     return _tls(authority, name, []) | {
-        "site.toml": _host_file({"name": name, "main-server": str(main_server), **share}),
+        "site.toml": _host_file({"name": name, "main-server": str(main_server), **policy, **share}),
         "node.key": private,
         f"{name}.pub": public,
         "start.sh": scripts.supernode(coordinator),

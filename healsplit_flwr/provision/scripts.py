@@ -2,7 +2,7 @@
 
 import shlex
 
-from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE, SITE_KEY
+from healsplit_flwr.config.hosts import COORDINATOR_VARIABLE
 from healsplit_flwr.provision.addresses import Address
 from healsplit_flwr.support.environment import QUIET_FLOWER, as_export
 
@@ -27,7 +27,7 @@ def _script(purpose: str, *lines: str) -> bytes:
 
 def superlink(control_port: int) -> bytes:
     return _script(
-        "Starts the SuperLink. Keep it on loopback: whoever reaches it can run code on every host.",
+        "Starts the SuperLink. Keep it on loopback: whoever reaches it can run code on both servers.",
         f'export {COORDINATOR_VARIABLE}="$PWD/coordinator.toml"',
         "mkdir -p state",
         f"exec flower-superlink --host 127.0.0.1 --port {control_port:d} --database state/superlink.db \\",
@@ -55,10 +55,8 @@ def main_server() -> bytes:
 
 
 def supernode(coordinator: Address) -> bytes:
-    # The path is relative because Flower's node config cannot quote every absolute one.
     return _script(
-        "Starts this site's SuperNode.",
-        f"exec flower-supernode --superlink {shlex.quote(str(coordinator))} \\",
-        "  --root-certificates authority.crt --auth-supernode-private-key node.key \\",
-        f"  --node-config \"{SITE_KEY}='site.toml'\"",
+        "Starts this site's SuperNode, which runs only the installed release and the apps in site.toml.",
+        f"exec healsplit site start site.toml --superlink {shlex.quote(str(coordinator))} \\",
+        "  --root-certificates authority.crt --auth-supernode-private-key node.key",
     )

@@ -1,34 +1,33 @@
 """A client's part in the audit. It alone knows which file a row is."""
 
-from pathlib import Path
-
 from flwr.app import ConfigRecord, RecordDict
 
 from healsplit_flwr.data.dataset import Subset
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.runs.findings import FINDINGS
 from healsplit_flwr.site.client import errors_kept_local, prepare
+from healsplit_flwr.site.gate import Gate
 from healsplit_flwr.site.modes import SENDERS
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.findings import from_message
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 
 
-def upload(content: RecordDict, site_file: str | None) -> RecordDict:
+def upload(content: RecordDict, gate: Gate) -> RecordDict:
     """Deposit every training sample, as the run's last client half gives it."""
-    client = prepare(content, site_file)
+    client = prepare(content, gate)
     assert isinstance(client.data.train, Subset)
     samples = SENDERS[client.order.mode].all_samples(client)
     client.deposit(samples, sketches=client.data.train.sketches())
     return RecordDict()
 
 
-def fetch(content: RecordDict, site_file: str | None) -> RecordDict:
+def fetch(content: RecordDict, gate: Gate) -> RecordDict:
     """A site writes its findings on its own disk. A simulation's ServerApp holds all the data anyway."""
-    client = prepare(content, site_file)
+    client = prepare(content, gate)
     with client.call() as ask:
         message = ask(pb.Batch()).findings
-    if not client.site:
+    if not gate.file:
         return RecordDict({messages.FINDINGS: ConfigRecord({"message": message.SerializeToString()})})
     # Their libraries take seconds to import, which a site would pay in every round.
     from healsplit_flwr.auditing.files import write_site_findings
@@ -41,5 +40,5 @@ def fetch(content: RecordDict, site_file: str | None) -> RecordDict:
         if len(labels) != len(samples) or (honest and labels.tolist() != samples.labels.tolist()):
             raise HealSplitError("This site's data has changed since it was audited.")
         sheet = SiteFindings(client.order.client, samples, labels.numpy(), findings)
-        write_site_findings(sheet, Path(str(site_file)).parent / FINDINGS)
+        write_site_findings(sheet, gate.file.parent / FINDINGS)
     return RecordDict()

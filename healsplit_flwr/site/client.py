@@ -1,12 +1,12 @@
 """From a message and a site's file to a client that is ready to work."""
 
 import copy
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from pathlib import Path
 
 import torch
 from flwr.app import RecordDict
@@ -22,6 +22,8 @@ from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.data.partitions import round_cap
 from healsplit_flwr.errors import HealSplitError, printable
 from healsplit_flwr.models import Halves, build_halves
+from healsplit_flwr.models.hub.files import find_folder, is_pretrained, read_config
+from healsplit_flwr.site.gate import Gate
 from healsplit_flwr.site.local_data import LocalData, load_local_data, local_settings
 from healsplit_flwr.support.seeds import derive_seed, generator
 from healsplit_flwr.transport import messages, stream
@@ -34,6 +36,7 @@ from healsplit_flwr.types import Keyed, Samples, Weights
 
 log = logging.getLogger("flwr")
 _built = lru_cache(maxsize=2)(build_halves)  # A Ray worker plays many clients, attackers too.
+NO_SITE_FILE = f"Start this SuperNode with --node-config \"{SITE_KEY}='/path/to/site.toml'\"."
 
 
 @dataclass
@@ -48,6 +51,19 @@ class Trained:
 
 
 @dataclass(frozen=True)
+class _Rekeyed:
+    samples: Samples
+    keys: Tensor
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return self.samples.batch(rows)
+
+
+@dataclass(frozen=True)
 class Client:
     order: Order
     role: Role
@@ -56,7 +72,11 @@ class Client:
     model: ModelSettings
     training: TrainingSettings
     weights: Weights
-    site: SiteFile | None
+    gate: Gate
+
+    @property
+    def site(self) -> SiteFile | None:
+        return self.gate.site
 
     @property
     def simulated(self) -> bool:
@@ -74,8 +94,7 @@ class Client:
         return halves
 
     def call(self) -> AbstractContextManager[stream.Call]:
-        order = self.order
-        return stream.open_call(self.endpoint, client=order.client, token=order.token, timeout=order.timeout)
+        return self.gate.call(self.endpoint, self.order)
 
     def deposit(
         self,
@@ -91,12 +110,13 @@ class Client:
             samples.batch(torch.zeros(2, dtype=torch.int64))[0][0].nbytes, settings.batch_size
         )
         with self.call() as ask:
-            bits = settings.wire_bits
-            deposit(
-                ask, samples, parcel=parcel, wire_bits=bits, draws=draws, seed=seed, validation=validation
-            )
-            for part in () if sketches is None else sketches.split(parcel):
-                ask.post(pb.Batch(sketches=encode(part)))
+            bits, keyed = settings.wire_bits, _Rekeyed(samples, self.gate.keyed(samples.keys), samples.labels)
+            deposit(ask, keyed, parcel=parcel, wire_bits=bits, draws=draws, seed=seed, validation=validation)
+            if sketches is not None:
+                sketches, copies = self.gate.sketches(sketches)
+                for rows in torch.arange(len(sketches)).split(parcel):
+                    scores = None if copies is None else encode(copies[rows])
+                    ask.post(pb.Batch(sketches=encode(sketches[rows]), copies=scores))
 
     def attack_hooks(self, seed: int) -> AttackHooks | None:
         order, settings = self.order, self.role.attack
@@ -132,29 +152,28 @@ def errors_kept_local(site: SiteFile | None) -> Iterator[None]:
         ) from None
 
 
-def prepare(content: RecordDict, site_file: str | None, own: Samples | None = None) -> Client:
-    order, role = messages.read_order(content)
-    if bool(site_file) == bool(role):
+def prepare(content: RecordDict, gate: Gate, own: Samples | None = None) -> Client:
+    (order, role), site = messages.read_order(content), gate.site
+    if bool(site) == bool(role):
         raise HealSplitError(
             "This node is a site, but the SuperLink was started without its coordinator's file."
-            if site_file
-            else f"Start this SuperNode with --node-config \"{SITE_KEY}='/path/to/site.toml'\"."
+            if site
+            else NO_SITE_FILE
         )
-    settings, model, site = order.settings, order.settings.only(ModelSettings), None
+    gate.require(gate.consider(content))
+    settings, model = order.settings, order.settings.only(ModelSettings)
     if role:
         endpoint = Endpoint(role.main_server, lasting=True)
     else:
-        site = SiteFile.read(Path(str(site_file)))
+        assert site
         endpoint = Endpoint(site.main_server, Tls.of(site))
         settings = local_settings(order, site) if own is None else settings
-        if site.model_dir and order.task.backbone:
-            model = model.only(ModelSettings, model=str(site.model_dir))
+        model = _own_model(order, site)
         attack = AttackSettings(attack=site.attack, attack_options=site.attack_options)
         role = Role(main_server=site.main_server, shard=site.partition_id, attack=attack)
     with errors_kept_local(site):
         if own is None:
-            path = Path(site_file) if site_file else None
-            data = load_local_data(order.task, role, settings, messages.read_run(content), path)
+            data = load_local_data(order.task, role, settings, messages.read_run(content), gate)
         else:
             data = LocalData(own, own, 0, own)
         if site and own is None and order.round == 1 and order.task.layout:
@@ -163,4 +182,25 @@ def prepare(content: RecordDict, site_file: str | None, own: Samples | None = No
     cap = round_cap(settings.samples_per_round, role.shard, settings)
     training = settings.only(TrainingSettings, samples_per_round=cap)
     weights = messages.to_weights(content.array_records[messages.ARRAYS])
-    return Client(order, role, endpoint, data, model, training, weights, site)
+    return Client(order, role, endpoint, data, model, training, weights, gate)
+
+
+def _own_model(order: Order, site: SiteFile) -> ModelSettings:
+    """An order describes a pretrained model's layers too, and other ones could reveal far more."""
+    model, backbone = order.settings.only(ModelSettings), order.task.backbone
+    if is_pretrained(model.model) != bool(backbone):
+        raise HealSplitError(f"The order's network is not {model.model}.")
+    if backbone and site.model_dir:
+        model = model.only(ModelSettings, model=str(site.model_dir))
+    if backbone and _layers(read_config(find_folder(model.model))) != _layers(json.loads(backbone.config)):
+        raise HealSplitError(
+            f"The layers of {order.settings.model} here are not the run's. "
+            "Name a copy of the folder backbone/ from the run's folder in model-dir."
+        )
+    return model
+
+
+def _layers(config: dict[str, object]) -> dict[str, object]:
+    return {
+        key: value for key, value in config.items() if key not in ("transformers_version", "_name_or_path")
+    }

@@ -2,20 +2,24 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from healsplit_flwr.config import ClientSettings
 from healsplit_flwr.config.groups import Columns, DataSettings, OddSite
-from healsplit_flwr.config.hosts import SiteFile
+from healsplit_flwr.config.hosts import Allowed, SiteFile
 from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.frames import column_name
+from healsplit_flwr.data.kinds.table import Frame
 from healsplit_flwr.data.ledger import Ledger
 from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.data.partitions import held_out_share, partition
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.site.gate import Gate
 from healsplit_flwr.support.plugins import absolute_reference
 from healsplit_flwr.transport.messages import Order, Role, Run
 from healsplit_flwr.types import Samples, Task
@@ -36,28 +40,45 @@ class LocalData:
     """Whether a deployed site's data is no longer what the run began with."""
 
 
-def load_local_data(
-    task: Task, role: Role, settings: ClientSettings, run: Run | None = None, site_file: Path | None = None
-) -> LocalData:
-    loaded, run = load_dataset(settings), run or Run()
+def load_local_data(task: Task, role: Role, settings: ClientSettings, run: Run, gate: Gate) -> LocalData:
+    loaded, site_file, allow = load_dataset(settings), gate.file, gate.site.allow if gate.site else Allowed()
     if run.digest and run.digest != loaded.digest:
         raise HealSplitError("The data has changed while the run was under way. Resume the run.")
     ledger = _follow(loaded, run, role, site_file) if site_file and run.id and loaded.identity else None
     rows = _shards(loaded, settings.only(DataSettings))
-    if not len(rows[role.shard]):
-        raise HealSplitError("This client has no training samples.")
-    dataset = loaded.for_task(task)
+    dataset = _with_columns(loaded, allow.columns).for_task(task)
     if len(unscored := ledger.unscored(loaded) if ledger else run.unscored):
         dataset = dataset.without(unscored)
     validation, test = (
         held_out_share(dataset, part, role.shard, settings) for part in (dataset.validation, dataset.test)
     )
+    train = rows[role.shard]
+    if allow.samples:
+        own = np.concatenate([train, validation, test])
+        chosen = own[gate.ranks(map(dataset.name, own.tolist())).argsort(kind="stable")[: allow.samples]]
+        train, validation, test = (part[np.isin(part, chosen)] for part in (train, validation, test))
+    if not len(train):
+        raise HealSplitError("This client has no training samples.")
     return LocalData(
-        dataset.subset(rows[role.shard], contrast=settings.odd_site.contrast if role.shard == 0 else 1),
+        dataset.subset(train, contrast=settings.odd_site.contrast if role.shard == 0 else 1),
         dataset.subset(np.concatenate([validation, test])),
         len(validation),
-        dataset.subset(np.concatenate([rows[shard] for shard in role.colluders or [role.shard]])),
+        dataset.subset(np.concatenate([rows[shard] for shard in role.colluders] or [train])),
         bool(ledger and ledger.changed),
+    )
+
+
+def _with_columns(dataset: Dataset, allowed: tuple[str, ...] | None) -> Dataset:
+    """To the federation, a site lacks the columns that its owner keeps back."""
+    if allowed is None or not isinstance(frame := dataset.values, Frame):
+        return dataset
+    names = {*map(column_name, allowed)}
+
+    def kept(part: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in part.items() if name in names}
+
+    return replace(
+        dataset, values=Frame(kept(frame.columns), frame.size, kept(frame.cells), kept(frame.forms))
     )
 
 

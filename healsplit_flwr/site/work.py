@@ -4,15 +4,15 @@ import json
 import os
 import socket
 import time
-from pathlib import Path
 
 from flwr.app import ConfigRecord, MetricRecord, RecordDict
 
 from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.data.dataset import Subset
 from healsplit_flwr.data.kinds import kind_of
-from healsplit_flwr.errors import printable
-from healsplit_flwr.site.client import log, prepare
+from healsplit_flwr.errors import HealSplitError, printable
+from healsplit_flwr.site.client import NO_SITE_FILE, log, prepare
+from healsplit_flwr.site.gate import Gate
 from healsplit_flwr.site.modes import SENDERS
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import messages
@@ -20,9 +20,9 @@ from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.types import Samples
 
 
-def train(content: RecordDict, site_file: str | None, own: Samples | None = None) -> RecordDict:
+def train(content: RecordDict, gate: Gate, own: Samples | None = None) -> RecordDict:
     """Train on `own` samples, or else on this client's share of the data set that the order names."""
-    started, client = time.perf_counter(), prepare(content, site_file, own)
+    started, client = time.perf_counter(), prepare(content, gate, own)
     order = client.order
     seed = derive_seed(order.settings.seed, order.round, order.client)
     done = SENDERS[order.mode].train(client, seed)
@@ -41,17 +41,17 @@ def train(content: RecordDict, site_file: str | None, own: Samples | None = None
     return reply
 
 
-def evaluate(content: RecordDict, site_file: str | None) -> RecordDict:
+def evaluate(content: RecordDict, gate: Gate) -> RecordDict:
     """Send the local validation and test samples to the main server, which counts the answers."""
-    client = prepare(content, site_file)
+    client = prepare(content, gate)
     SENDERS[client.order.mode].evaluate(client)
     tested = len(client.data.held_out) - client.data.validation
     return RecordDict({messages.METRICS: MetricRecord({messages.EXAMPLES: tested})})
 
 
-def describe(content: RecordDict, site_file: str | None) -> RecordDict:
+def describe(content: RecordDict, gate: Gate) -> RecordDict:
     """Summarize the training samples, for the layout that all sites will share."""
-    client = prepare(content, site_file)
+    client = prepare(content, gate)
     data = client.data.train
     assert isinstance(data, Subset)
     for note in data.dataset.notes:
@@ -60,7 +60,20 @@ def describe(content: RecordDict, site_file: str | None) -> RecordDict:
     return RecordDict({messages.SUMMARY: ConfigRecord({"json": json.dumps(summary)})})
 
 
-def time_link(_: RecordDict, site_file: str) -> RecordDict:
-    site = SiteFile.read(Path(site_file))
-    milliseconds = Endpoint(site.main_server, Tls.of(site)).round_trip_ms()
-    return RecordDict({messages.METRICS: MetricRecord({messages.ROUND_TRIP: milliseconds})})
+def consent(content: RecordDict, gate: Gate) -> RecordDict:
+    """Say whether the site's file allows a run, before anything is sent for it."""
+    gate.tell_owner(found := gate.consider(content))
+    answer = messages.Consent(release=_site(gate).release, refuses=[objection.what for objection in found])
+    return RecordDict({messages.ANSWER: ConfigRecord({"json": answer.model_dump_json()})})
+
+
+def time_link(content: RecordDict, gate: Gate) -> RecordDict:
+    gate.require(gate.consider(content))
+    milliseconds = Endpoint(_site(gate).main_server, Tls.of(_site(gate))).round_trip_ms()
+    return RecordDict({messages.ROUND_TRIP: MetricRecord({messages.ROUND_TRIP: milliseconds})})
+
+
+def _site(gate: Gate) -> SiteFile:
+    if not gate.site:
+        raise HealSplitError(NO_SITE_FILE)
+    return gate.site

@@ -6,6 +6,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, Field
 
 from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings
+from healsplit_flwr.config.hosts import Release
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.release import RELEASE, mismatch
 from healsplit_flwr.types import Task, Weights
@@ -18,6 +19,8 @@ EFFORT = "effort"
 FINDINGS = "findings"
 CHANGED = "changed"
 """An empty record in a site's reply: its data is not what the run began with. No strategy receives it."""
+POLICY, ANSWER = "query.policy", "policy"
+"""First of all in a deployed run: the message, and the record of its reply, which holds a `Consent`."""
 DESCRIBE, SUMMARY = "query.describe", "summary"
 """Before a run on tables or tensors: the message, and the record of its reply."""
 LINK, ROUND_TRIP = "query.link", "round-trip-ms"
@@ -61,6 +64,13 @@ class Run(BaseModel):
     digest: str = ""
     """Of the data as the ServerApp has read it."""
     unscored: tuple[int, ...] = ()
+
+
+class Consent(BaseModel):
+    """What a site says to a run's settings. It follows from the site's file, and not from its data."""
+
+    release: Release
+    refuses: list[str]
 
 
 def attach(content: RecordDict, part: Order | Role | Run) -> None:

@@ -42,7 +42,14 @@ class Call:
 
 
 @contextmanager
-def open_call(endpoint: Endpoint, *, client: str, token: str, timeout: float | None = None) -> Iterator[Call]:
+def open_call(
+    endpoint: Endpoint,
+    *,
+    client: str,
+    token: str,
+    timeout: float | None = None,
+    through: Callable[[pb.Batch], pb.Batch] = lambda batch: batch,
+) -> Iterator[Call]:
     """Leaving the block tells the main server that the client finished. An exception cancels the stream."""
     outbox: queue.SimpleQueue[pb.Batch | None] = queue.SimpleQueue()
     with endpoint.borrowed() as channel:
@@ -50,7 +57,7 @@ def open_call(endpoint: Endpoint, *, client: str, token: str, timeout: float | N
             iter(outbox.get, None), metadata=call_metadata(token, client), timeout=timeout
         )
         try:
-            yield Call(outbox.put, call)
+            yield Call(lambda batch: outbox.put(through(batch)), call)
             outbox.put(None)
             list(call)
         except grpc.RpcError as error:

@@ -73,7 +73,7 @@ def test_on_a_deployment_its_main_server_and_site_names_are_used(control, tmp_pa
     for name in ("east", "north", "west"):
         key = ec.generate_private_key(ec.SECP384R1()).public_key()
         (tmp_path / f"{name}.pub").write_bytes(key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
-        (tmp_path / f"{name}.toml").write_text(f'{address}name = "{name}"\n')
+        (tmp_path / f"{name}.toml").write_text(f'{address}name = "{name}"\nrelease = "smashed-data"\n')
         keys.append(key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
         configs.append({"site": str(tmp_path / f"{name}.toml")})
     monkeypatch.setenv(COORDINATOR_VARIABLE, str(tmp_path / "coordinator.toml"))

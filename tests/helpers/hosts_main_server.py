@@ -43,7 +43,9 @@ def tls_of(bundle):
 
 
 def write_loopback_bundles(out, port):
-    write_bundles(out, Address.parse("localhost", 1), Address.parse("127.0.0.1", port), SITES)
+    write_bundles(
+        out, Address.parse("localhost", 1), Address.parse("127.0.0.1", port), SITES, release="smashed-data"
+    )
     return out
 
 

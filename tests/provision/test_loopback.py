@@ -20,19 +20,20 @@ MOVED = "it's $(moved) here"
 
 @pytest.fixture(scope="module")
 def deployed(tmp_path_factory):
-    gateway, main_server, control, *node_ports = free_ports(3 + len(SITES))
+    gateway, main_server, control = free_ports(3)
     with closing(Host(tmp_path_factory.mktemp("loopback"))) as host:
         host.environment["BUNDLES"] = MOVED
         host.run(
             f"healsplit deploy init --coordinator localhost:{gateway} --main-server 127.0.0.1:{main_server} "
-            f'--control-port {control} --rehearsal {" ".join(SITES)}; mv bundles "$BUNDLES"'
+            f"--control-port {control} --rehearsal --release smashed-data {' '.join(SITES)}; "
+            'mv bundles "$BUNDLES"'
         )
         host.main_server = host.start('exec "$BUNDLES"/main-server/start.sh', "main-server.log")
         host.start('exec "$BUNDLES"/coordinator/start-superlink.sh', "superlink.log")
         host.start('exec "$BUNDLES"/coordinator/start-gateway.sh', "gateway.log")
         assert host.run('"$BUNDLES"/coordinator/register.sh').count(": registered") == len(SITES)
-        for name, port in zip(SITES, node_ports, strict=True):
-            host.start(f'exec "$BUNDLES"/sites/{name}/start.sh --port {port}', f"{name}.log")
+        for name in SITES:
+            host.start(f'exec "$BUNDLES"/sites/{name}/start.sh', f"{name}.log")
         host.run(
             'healsplit run --deployment "$BUNDLES"/coordinator/coordinator.toml --out run --rounds 1 '
             "--set evaluation=federated --set round-timeout=300 --set findings=off"
@@ -101,7 +102,7 @@ def test_three_hospitals_with_their_own_tables_end_with_predict(deployed):
 @pytest.mark.slow
 def test_a_pretrained_run_survives_a_killed_main_server(deployed, photos, vit):
     host = deployed[0]
-    point_sites(host, [photos / name for name in SITES], dataset="folder")
+    point_sites(host, [photos / name for name in SITES], dataset="folder", allow={"models": [str(vit)]})
     command = (
         f"{DEPLOYED} --rounds 2 --dataset folder --data-dir {photos}/davos --model {vit} --set findings=off"
     )

@@ -90,6 +90,8 @@ def test_the_releases_bundles_train(home, bundles):
     for path in (*bundles.rglob("*.toml"), *bundles.rglob("*.sh")):
         for old, new in zip(PORTS.values(), ports, strict=False):
             path.write_text(path.read_text().replace(str(old), str(new)))
+    for path in bundles.glob("sites/*/site.toml"):  # The changelog's step.
+        path.write_text(path.read_text() + 'release = "smashed-data"\n')
     with closing(Host(home)) as host:
         host.start("exec bundles/main-server/start.sh", "main-server.log")
         host.start("exec bundles/coordinator/start-superlink.sh", "superlink.log")

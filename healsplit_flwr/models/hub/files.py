@@ -31,11 +31,15 @@ def is_pretrained(model: str) -> bool:
     return ":" not in model and "/" in model
 
 
+def is_hub_id(model: str) -> bool:
+    return bool(_HUB_ID.fullmatch(model))
+
+
 def find_folder(model: str) -> Path:
     """Only a model that this machine lacks is downloaded, so a new revision never changes a run."""
     if os.path.isdir(model):  # noqa: PTH112 (Path.is_dir can raise)
         folder = Path(model)
-    elif not _HUB_ID.fullmatch(model):
+    elif not is_hub_id(model):
         raise HealSplitError(f"The model {model!r} is neither a folder nor a Hugging Face id (owner/name).")
     else:
         folder = _cached(model) or _download(model)

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from healsplit_flwr.errors import HealSplitError, shortened
 from healsplit_flwr.models.hub.files import (
@@ -39,7 +39,8 @@ _E5 = re.compile(r"/(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?$")
 class Step(BaseModel):
     """A dense layer after pooling or, without a `folder`, a scaling to unit length."""
 
-    folder: str = ""
+    folder: str = Field(default="", pattern=r"^(\d_\w+)?$")
+    """Within the model's own, whatever an order says."""
     digest: str = ""
     activation: str = ""
 

@@ -34,7 +34,7 @@ class Tensor(_message.Message):
     def __init__(self, type: _Optional[_Union[Tensor.Type, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("smashed", "labels", "keys", "offer", "validation", "sketches", "holds")
+    __slots__ = ("smashed", "labels", "keys", "offer", "validation", "sketches", "holds", "copies")
     SMASHED_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class Batch(_message.Message):
     VALIDATION_FIELD_NUMBER: _ClassVar[int]
     SKETCHES_FIELD_NUMBER: _ClassVar[int]
     HOLDS_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
     smashed: Tensor
     labels: Tensor
     keys: Tensor
@@ -49,7 +50,8 @@ class Batch(_message.Message):
     validation: int
     sketches: Tensor
     holds: int
-    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., keys: _Optional[_Union[Tensor, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., validation: _Optional[int] = ..., sketches: _Optional[_Union[Tensor, _Mapping]] = ..., holds: _Optional[int] = ...) -> None: ...
+    copies: Tensor
+    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., keys: _Optional[_Union[Tensor, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., validation: _Optional[int] = ..., sketches: _Optional[_Union[Tensor, _Mapping]] = ..., holds: _Optional[int] = ..., copies: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("digest", "samples", "draws", "seed")

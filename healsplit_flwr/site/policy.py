@@ -1,0 +1,77 @@
+"""Which parts of an order a site's file does not allow. No sample is read to decide that."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from healsplit_flwr.config import ClientSettings
+from healsplit_flwr.config.groups import Columns
+from healsplit_flwr.config.hosts import SiteFile
+from healsplit_flwr.data.frames import column_name
+from healsplit_flwr.errors import shortened
+from healsplit_flwr.models.build import MODELS
+from healsplit_flwr.models.hub.files import is_hub_id, is_pretrained
+from healsplit_flwr.models.hub.halves import FEATURES
+from healsplit_flwr.support.plugins import is_reference
+
+
+@dataclass(frozen=True)
+class Objection:
+    what: str
+    line: str
+    """The line of site.toml that would allow it."""
+
+
+SMASHED = Objection("to send smashed data", 'release = "smashed-data"')
+
+
+def adding(key: str, listed: tuple[str, ...] | None, value: str) -> str:
+    return f"allow.{key} = {json.dumps([*(listed or ()), value], ensure_ascii=False)}"
+
+
+def objections(site: SiteFile, settings: ClientSettings, *, app: Path | None = None) -> Iterator[Objection]:
+    """`app` is the folder of an approved app, which brings its own data and may bring its own model."""
+    if site.release != "smashed-data":
+        yield SMASHED
+    yield from _to_the_model(site, settings, app)
+    if is_reference(settings.dataset) and not site.dataset:
+        line = f"dataset = {json.dumps(settings.dataset, ensure_ascii=False)}"
+        yield Objection(f"to run the code {shortened(settings.dataset)}", line)
+    if (listed := site.allow.columns) is not None and site.columns == Columns():
+        for role in ("label", "text"):
+            name = getattr(settings.columns, role)
+            if column_name(name) not in (role, *map(column_name, listed)):
+                yield Objection(f"the column {shortened(name)}", adding("columns", listed, name))
+
+
+def cut_of(settings: ClientSettings) -> str:
+    """Empty for a user's own model, which has one cut."""
+    if is_reference(settings.model):
+        return ""
+    return settings.cut or (MODELS[settings.model].cuts[0] if settings.model in MODELS else FEATURES)
+
+
+def _to_the_model(site: SiteFile, settings: ClientSettings, app: Path | None) -> Iterator[Objection]:
+    allow, model, cut = site.allow, settings.model, cut_of(settings)
+    line = adding("models", allow.models, model)
+    if model in (allow.models or ()):
+        if settings.unfreeze and not allow.unfreeze:
+            yield Objection(f"other weights for {shortened(model)}", "allow.unfreeze = true")
+    elif is_reference(model) and not _belongs_to(app, model):
+        yield Objection(f"to run the code {shortened(model)}", line)
+    elif is_pretrained(model) and not site.model_dir and (os.path.lexists(model) or not is_hub_id(model)):
+        yield Objection(f"to read the folder {shortened(model)}", line)
+    elif allow.models is not None:
+        yield Objection(f"the model {shortened(model)}", line)
+    if cut and allow.cuts is not None and cut not in allow.cuts:
+        yield Objection(f"the cut {shortened(cut)}", adding("cuts", allow.cuts, cut))
+
+
+def _belongs_to(app: Path | None, reference: str) -> bool:
+    module = reference.rpartition(":")[0]
+    if not app or module.endswith(".py") or not all(part.isidentifier() for part in module.split(".")):
+        return False
+    return PathFinder.find_spec(module.partition(".")[0], [str(app)]) is not None

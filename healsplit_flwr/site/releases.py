@@ -1,0 +1,42 @@
+"""A site's log of everything that has left it: one line of JSON for each message, written before it goes."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from healsplit_flwr.errors import HealSplitError
+
+LOG = "releases.jsonl"
+MAIN_SERVER, COORDINATOR = "main server", "coordinator"
+OTHER = "framing and counts"
+"""Whatever bytes of a message are not its tensors' values."""
+
+
+def append(folder: Path, entry: Mapping[str, Any], *, flush: bool) -> None:
+    """A line survives a killed process at once, and a power cut after the next `flush`."""
+    line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="seconds"), **entry}).encode() + b"\n"
+    try:
+        with (folder / LOG).open("a+b", buffering=0) as file:
+            size = file.tell()
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":  # A full disk tore the last line.
+                line = b"\n" + line
+            if file.write(line) != len(line):
+                raise OSError(0, "the disk is full")
+            if flush:
+                os.fsync(file.fileno())
+    except OSError as error:
+        raise HealSplitError(
+            f"This site cannot write its {LOG}, so it sends nothing: {error.strerror}."
+        ) from None
+
+
+def read(folder: Path) -> Iterator[dict[str, Any]]:
+    """A torn line is left out. Its message was never sent."""
+    with suppress(FileNotFoundError), (folder / LOG).open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                yield json.loads(line)
