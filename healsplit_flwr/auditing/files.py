@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
 from healsplit_flwr.auditing.page import render
 from healsplit_flwr.auditing.site_findings import SiteFindings
+from healsplit_flwr.auditing.twins import Twin, find_twins
 from healsplit_flwr.report.tables import as_csv
 from healsplit_flwr.runs.findings import COLUMNS, COPY, FINDINGS, file_stem
 from healsplit_flwr.runs.folder import RunFolder
@@ -18,14 +19,19 @@ def write_findings(sheets: Sequence[SiteFindings], run: Path) -> dict[str, str]:
     """Write them into a run's folder, and return each site's file."""
     columns = {name: [value for sheet in sheets for value in sheet.table[name].tolist()] for name in COLUMNS}
     RunFolder(run).write_json(COPY, {"site": [s.site for s in sheets for _ in s.table.index], **columns})
-    return {sheet.site: write_site_findings(sheet, run / FINDINGS).name for sheet in sheets}
+    paired = zip(sheets, find_twins(sheets), strict=True)
+    return {sheet.site: _write(sheet, twins, run / FINDINGS).name for sheet, twins in paired}
 
 
 def write_site_findings(sheet: SiteFindings, folder: Path) -> Path:
     """Return the table's path."""
+    return _write(sheet, find_twins([sheet])[0], folder)
+
+
+def _write(sheet: SiteFindings, twins: Mapping[int, Twin], folder: Path) -> Path:
     stem = file_stem(sheet.site)
     table = _write_unless_edited(folder, stem, "csv", as_csv(sheet.table).encode())
-    _write_unless_edited(folder, stem, "html", render(sheet, table.name).encode())
+    _write_unless_edited(folder, stem, "html", render(sheet, twins, table.name).encode())
     return table
 
 

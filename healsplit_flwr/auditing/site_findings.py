@@ -20,16 +20,23 @@ class SiteFindings:
     """As the site sent them."""
     findings: Findings
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.samples.dataset.task.classes
+
+    def label(self, row: int) -> str:
+        return self.classes[self.labels[row]]
+
     @cached_property
     def table(self) -> pd.DataFrame:
         """Worst first. Its index is the row among the site's samples."""
         found, dataset = self.findings, self.samples.dataset
-        rows, classes = found.rows.numpy(), np.array(dataset.task.classes, object)
+        rows, classes = found.rows.numpy(), np.array(self.classes, object)
         issues = np.array(ISSUES, object)[found.issues.numpy()]
         indices, prints = self.samples.indices[rows].tolist(), dataset.fingerprints
         columns = (
             [dataset.name(index) for index in indices],
-            classes[self.labels[rows]],
+            [self.label(row) for row in rows],
             issues,
             np.where(issues == "label", classes[found.suggested.numpy()], ""),
             found.scores.double().numpy(),

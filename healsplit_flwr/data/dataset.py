@@ -44,6 +44,8 @@ class Dataset:
     keys: np.ndarray | None = None
     """They decide each sample's draws, and the order within each split. Without them, its position does."""
     reading: Sequence[str] = ()
+    unarranged: Any = None
+    """The `values` as the reader gave them, once `for_task` has put others in their place."""
 
     @cached_property
     def fingerprints(self) -> Fingerprints | None:
@@ -127,4 +129,5 @@ def _for_task(dataset: Dataset, task: Task) -> Dataset:
     sized = task.kind != "image" or (own.channels, own.size) == (task.channels, task.size)
     if (own.classes, own.kind) != (task.classes, task.kind) or not sized:
         raise HealSplitError(f"The data is read as {own}, but the run needs {replace(task, backbone=None)}.")
-    return replace(dataset, task=task, values=kind.arrange(dataset.values) if task.layout else dataset.values)
+    values = kind.arrange(dataset.values) if task.layout else dataset.values
+    return replace(dataset, task=task, values=values, unarranged=dataset.values)

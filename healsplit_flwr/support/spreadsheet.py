@@ -2,12 +2,12 @@
 
 import re
 
-_FORMULA = r"(?='*(?:[=@\t\r]|[+-](?![\d.]+$)))"
+FORMULA = r"(?='*(?:[=@\t\r]|[+-](?![\d.]+$)))"
 
 
 def to_cell(text: str) -> str:
-    return re.sub(f"^{_FORMULA}", "'", text)
+    return re.sub(f"^{FORMULA}", "'", text)
 
 
 def from_cell(text: str) -> str:
-    return re.sub(f"^'{_FORMULA}", "", text)
+    return re.sub(f"^'{FORMULA}", "", text)

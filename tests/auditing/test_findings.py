@@ -46,7 +46,7 @@ def test_each_site_learns_which_of_its_files_are_wrong(run, messy):
     assert rows == sorted(rows, key=lambda row: -float(row[4]))
     assert result.sites["dirty"]["bern"] == len(rows) / 120
     page = (run.path / "findings/bern.html").read_text()
-    assert page.count("data:image/jpeg") == len(rows) and "&lt;b&gt;.png" in page and "<b>.png" not in page
+    assert page.count('"image":') == len(rows) and r"\u003cb\u003e.png" in page and "<b>.png" not in page
 
 
 def test_nothing_is_scored_on_a_users_own_data(control, messy, vit):
