@@ -83,7 +83,9 @@ def test_a_review_by_keyboard_gives_a_file_that_the_next_run_applies(page, contr
     healsplit_flwr.audit(root, model=vit, out="audit", progress=False)
     page.goto(Path("audit/findings/bern.html").resolve().as_uri())
     chosen = shop_settings(root, vit, rounds=1) | {"correct-test": True}
-    expected = labels_in_use(load_dataset(DataSettings(dataset="folder", data_dir=str(root), partition="site")))
+    expected = labels_in_use(
+        load_dataset(DataSettings(dataset="folder", data_dir=str(root), partition="site"))
+    )
 
     press(page, "f w Escape")  # The issue "wrong label".
     for keys, label in [("a", "red"), ("r", "blue"), ("l y e Enter", "yellow"), ("a u ArrowRight", "blue")]:
@@ -132,7 +134,9 @@ def test_a_row_shows_as_it_was_written_and_fits_a_phone(page):
     chosen = {"dataset": "table", "data-dir": "rows.csv", "clients": 3}
     page.set_viewport_size({"width": 340, "height": 700})
     opened(page, plan_simulation(load_settings(chosen)).dataset, ["outlier", "duplicate"])
-    assert {"pain: Now and Then", "weight: 1234567.25"} < {*page.locator("q").first.text_content().splitlines()}
+    assert {"pain: Now and Then", "weight: 1234567.25"} < {
+        *page.locator("q").first.text_content().splitlines()
+    }
     assert page.evaluate("document.documentElement.scrollWidth") == 340
 
 

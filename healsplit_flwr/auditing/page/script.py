@@ -111,7 +111,8 @@ function draw() {
   for (const finding of findings) tally[state(finding)]++;
   $("cards").replaceChildren(...page.map((finding, offset) => card(finding, first + offset)));
   $("range").textContent = page.length
-    ? `${count(first + 1)} to ${count(first + page.length)} of ${count(shown.length)}` : "No finding matches.";
+    ? `${count(first + 1)} to ${count(first + page.length)} of ${count(shown.length)}`
+    : "No finding matches.";
   $("progress").textContent =
     `${count(tally.changed)} corrected, ${count(tally.kept)} rejected, ${count(tally.open)} open`;
   $("all").textContent = `Accept these ${count(open)} open ones`;
