@@ -75,7 +75,7 @@ def _client(plan: Plan, name: str) -> Client:
         frozen=plan.mode.digest,
     )
     share, model = load_local_data(plan.task, role, shared, Run(), Gate(None)), shared.only(ModelSettings)
-    return Client(order, role, Endpoint(""), share, model, shared.only(TrainingSettings), {}, None)
+    return Client(order, role, Endpoint(""), share, model, shared.only(TrainingSettings), {}, Gate(None))
 
 
 def logistic_regression(run: RunFolder) -> Line:

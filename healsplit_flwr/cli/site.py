@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
-from healsplit_flwr.cli.options import with_checked_paths
+from healsplit_flwr.cli.options import Layers, with_checked_paths, with_settings
+from healsplit_flwr.config.hosts import SiteFile
+from healsplit_flwr.report import terminal
+from healsplit_flwr.runtime.launch import new_settings
 
 app = typer.Typer(help="Run a site, and see what leaves it.", no_args_is_help=True)
 
@@ -23,3 +26,26 @@ def start(
     from healsplit_flwr.runtime.supernode import serve
 
     raise typer.Exit(serve(file, port, context.args))
+
+
+@app.command()
+@with_checked_paths
+@with_settings
+def preview(layers: Layers, file: File) -> None:
+    """Say what a run with these settings would take from this site, and send nothing."""
+    own = SiteFile.read(file).dataset
+    settings = new_settings({"attack": "none"} | ({"dataset": own} if own else {}), *layers)
+    from healsplit_flwr.preflight.preview import preview
+    from healsplit_flwr.preflight.preview_words import tell
+
+    terminal.say(tell(preview(file, settings), file.parent))
+
+
+@app.command()
+@with_checked_paths
+def log(file: File) -> None:
+    """Add up what has left this site, and what it has refused."""
+    SiteFile.read(file)
+    from healsplit_flwr.site import releases
+
+    terminal.say(releases.totals(releases.read(file.parent)))

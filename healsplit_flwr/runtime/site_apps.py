@@ -32,6 +32,8 @@ def answer(message: Message, context: Context, bundle: bytes) -> RecordDict:
             # A new folder each time: Flower's own is named by a few digits of the hash, and is reused.
             with tempfile.TemporaryDirectory() as folder:
                 gate.app = install_from_fab(bundle, Path(folder), skip_prompt=True)
+                share = {"partition-id": gate.site.partition_id, "num-partitions": gate.site.num_partitions}
+                context.node_config = {**share, **context.node_config}  # Where Flower's apps look for it.
                 reply = load_app(reference, LoadClientAppError, gate.app)(message, context)
             if reply.has_error():
                 raise HealSplitError(reply.error.reason or "The app has failed.")

@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.errors import HealSplitError, printable
 
 LOG = "releases.jsonl"
 MAIN_SERVER, COORDINATOR = "main server", "coordinator"
@@ -40,3 +41,21 @@ def read(folder: Path) -> Iterator[dict[str, Any]]:
         for line in file:
             with suppress(ValueError):
                 yield json.loads(line)
+
+
+def totals(entries: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """Add the lines up by run, model and recipient."""
+    runs: dict[str, list[Mapping[str, Any]]] = {}
+    for entry in entries:
+        runs.setdefault(entry["run"], []).append(entry)
+    if not runs:
+        yield "Nothing has left this site."
+    for run, lines in runs.items():
+        models = dict.fromkeys(f"{e['model']} {e['cut']}".strip() for e in lines if "model" in e)
+        yield printable(f"Run {run}, from {lines[0]['time']} to {lines[-1]['time']}: {', '.join(models)}")
+        sent = Counter[tuple[str, str]]()
+        for entry in lines:
+            sent.update({(entry["to"], what): size for what, size in entry["bytes"].items()})
+        yield from (f"  To the {to}: {what}, {size:,} bytes" for (to, what), size in sorted(sent.items()))
+        for what, line in dict.fromkeys((e["refused"], e["line"]) for e in lines if "refused" in e):
+            yield printable(f"  Refused {what}. This line would allow it: {line}")

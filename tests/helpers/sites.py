@@ -1,6 +1,8 @@
 """Deployed sites in this process, and a main server with TLS. Every message is read on its way."""
 
+import copy
 import tomllib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,7 @@ class Sites:
 
     def __init__(self, server):
         self.server, self.roster, self.effort, self.seen, self.refusals = server, self, {}, [], []
+        self.batches, self.replies, self.orders = defaultdict(list), defaultdict(list), []
         LocalGrid()
 
     def file(self, name):
@@ -59,11 +62,17 @@ class Sites:
 
     def _answer(self, order):
         order.metadata.__dict__["_message_id"] = str(derive_seed(id(order), len(self.seen)))
-        site = {"site": str(self.file(read_order(order.content)[0].client))}
+        self.orders.append(read := read_order(order.content)[0])
+        site = {"site": str(self.file(read.client))}
+        self.speaking = self.batches[read.client]
         try:
-            return app(order, Context(1, order.metadata.dst_node_id, site, RecordDict(), {}))
+            reply = app(order, Context(1, order.metadata.dst_node_id, site, RecordDict(), {}))
         except Exception as error:
-            return Message(Error(2, repr((error, error.__cause__))), reply_to=order)
+            assert not error.__cause__
+            reply = Message(Error(2, str(error)), reply_to=order)
+        self.speaking = []
+        self.replies[read.client].append(copy.deepcopy(reply))
+        return reply
 
     def _borrow(self, token, orders):
         """The first site asks for the second's findings, with its own token and with the second's."""
@@ -88,13 +97,14 @@ def site_server(tmp_path_factory):
 def sites(site_server, photos, monkeypatch):
     sites = Sites(site_server)
     for name in SITES:
-        sites.set(
-            name, dataset="folder", data_dir=photos / name, release="smashed-data", allow=None, model_dir=None
-        )
+        unset = dict.fromkeys(("allow", "model_dir", "attack", "attack_options"))
+        sites.set(name, dataset="folder", data_dir=photos / name, release="smashed-data", **unset)
         (sites.file(name).parent / releases.LOG).unlink(missing_ok=True)
 
     def noted(message):
         sites.seen.append(message.SerializeToString())
+        if isinstance(message, pb.Batch):
+            sites.speaking.append(message)
         return message
 
     monkeypatch.setattr(

@@ -3,12 +3,15 @@
 import ssl
 import tomllib
 from contextlib import closing
+from pathlib import Path
 
 import httpx
 import pytest
 import tomli_w
 
 from healsplit_flwr.runs.folder import METRICS, VERDICTS, RunFolder
+from healsplit_flwr.runtime.workspace import write_connection
+from healsplit_flwr.site import releases
 from tests.helpers.hosts import PATIENCE, Host, free_ports, wait_for
 from tests.helpers.hosts_secrets import leaks, secrets_in
 from tests.helpers.rows import patients
@@ -16,6 +19,18 @@ from tests.helpers.rows import patients
 SITES = ["basel", "bern", "chur"]
 DEPLOYED = 'healsplit run --deployment "$BUNDLES"/coordinator/coordinator.toml'
 MOVED = "it's $(moved) here"
+EXAMPLE = Path(__file__).parents[2] / "examples/flower_app"
+ASKING = """
+from flwr.app import Message, RecordDict
+from flwr.serverapp import ServerApp
+
+app = ServerApp()
+
+@app.main()
+def main(grid, context):
+    for reply in grid.send_and_receive([Message(RecordDict(), n, "query") for n in grid.get_node_ids()]):
+        print(reply.error.reason)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -25,20 +40,82 @@ def deployed(tmp_path_factory):
         host.environment["BUNDLES"] = MOVED
         host.run(
             f"healsplit deploy init --coordinator localhost:{gateway} --main-server 127.0.0.1:{main_server} "
-            f"--control-port {control} --rehearsal --release smashed-data {' '.join(SITES)}; "
+            f"--control-port {control} --rehearsal {' '.join(SITES)}; "
             'mv bundles "$BUNDLES"'
         )
-        host.main_server = host.start('exec "$BUNDLES"/main-server/start.sh', "main-server.log")
+        with_model = f'PYTHONPATH="{EXAMPLE}:$PYTHONPATH"'
+        host.main_server = host.start(f'{with_model} exec "$BUNDLES"/main-server/start.sh', "main-server.log")
         host.start('exec "$BUNDLES"/coordinator/start-superlink.sh', "superlink.log")
         host.start('exec "$BUNDLES"/coordinator/start-gateway.sh', "gateway.log")
         assert host.run('"$BUNDLES"/coordinator/register.sh').count(": registered") == len(SITES)
         for name in SITES:
             host.start(f'exec "$BUNDLES"/sites/{name}/start.sh', f"{name}.log")
+        host.refused = host.attempt(f"{DEPLOYED} --out refused --set evaluation=federated")
+        host.untouched = (host.home / "main-server.log").read_text()
+        allow(host, release="smashed-data")
         host.run(
-            'healsplit run --deployment "$BUNDLES"/coordinator/coordinator.toml --out run --rounds 1 '
-            "--set evaluation=federated --set round-timeout=300 --set findings=off"
+            f"{DEPLOYED} --out run --rounds 1 --set evaluation=federated --set round-timeout=300 "
+            "--set findings=off"
         )
         yield host, gateway, control
+
+
+def allow(host, **values):
+    for name in SITES:
+        file = host.home / MOVED / "sites" / name / "site.toml"
+        file.write_text(tomli_w.dumps(tomllib.loads(file.read_text()) | values))
+
+
+def flwr_run(host, control, app):
+    authority = str(host.home / MOVED / "coordinator/authority.crt")
+    write_connection(host.home, {"address": f"127.0.0.1:{control}", "root-certificates": authority})
+    return host.run(f"flwr run {app} --stream")
+
+
+def test_default_bundles_refuse_cnn_before_any_stream_opens(deployed):
+    host, (status, output) = deployed[0], deployed[0].refused
+    assert status == 1 and "basel, bern, chur: to send smashed data" in output
+    assert "stream opened" not in host.untouched and "run started" not in host.untouched
+    run = RunFolder.open(host.home / "refused").id
+    for name in SITES:
+        assert 'site.toml: release = "smashed-data"' in (host.home / f"{name}.log").read_text()
+        refusal, answer = (
+            line for line in releases.read(host.home / MOVED / "sites" / name) if line["run"] == run
+        )
+        assert refusal["to"] is None and sum(answer["bytes"].values()) < 200
+
+
+@pytest.mark.parametrize(
+    ("publisher", "module"),
+    [("other", "marking"), pytest.param("healsplit", "client_app.app", marks=pytest.mark.slow)],
+)
+def test_a_submitted_app_is_never_imported(deployed, tmp_path, publisher, module):
+    """The second poses as the release, and is answered by the installed one."""
+    host, _, control = deployed
+    (code := tmp_path / f"app/{module.replace('.', '/')}.py").parent.mkdir(parents=True)
+    (code.parent / "__init__.py").touch()
+    code.write_text(f"open({str(tmp_path / 'marker')!r}, 'w').close()\napp = None\n")
+    (tmp_path / "app/asking.py").write_text(ASKING)
+    components = {"serverapp": "asking:app", "clientapp": f"{module}:app"}
+    described = {"flwr": {"app": {"publisher": publisher, "components": components}}}
+    project = {"project": {"name": "marking", "version": "1.0.0"}, "tool": described}
+    (tmp_path / "app/pyproject.toml").write_text(tomli_w.dumps(project))
+    output = flwr_run(host, control, tmp_path / "app")
+    said = "refuses to run the app" if publisher == "other" else "knows no such type of message"
+    assert output.count(said) == len(SITES) and not (tmp_path / "marker").exists(), output
+
+
+@pytest.mark.slow
+def test_the_example_app_runs_once_its_owners_have_approved_it(deployed):
+    host, _, control = deployed
+    assert "refuses to run the app" in flwr_run(host, control, EXAMPLE)
+    digest = host.run(f"flwr build --app {EXAMPLE}; sha256sum example.*.fab").split()[-2]
+    assert f'allow.apps = ["{digest}"]' in (host.home / "bern.log").read_text()
+    allow(host, allow={"apps": [digest]})
+    output = flwr_run(host, control, EXAMPLE)
+    assert "Round 5: 2 of 3 clients kept" in output and "Final accuracy" in output, output
+    sent = {what for line in releases.read(host.home / MOVED / "sites/bern") for what in line["bytes"]}
+    assert "the app's reply" in sent
 
 
 def test_three_sites_train_and_evaluate(deployed):

@@ -1,0 +1,75 @@
+import shutil
+import tomllib
+
+import pytest
+from pydantic import ValidationError
+
+from healsplit_flwr.config import load_settings
+from healsplit_flwr.config.hosts import SiteFile
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models.hub.recipe import Step
+from healsplit_flwr.site.policy import objections
+from tests.helpers.hosts_main_server import SITES
+from tests.helpers.sites import deploy
+
+OPEN = 'release = "smashed-data"'
+DINO = "facebook/dinov2-small"
+ONLY_DINO = f'allow.models = ["{DINO}"]'
+
+
+def refused(lines, settings, app=None):
+    site = SiteFile(**tomllib.loads("\n".join(['name = "a"', 'main-server = "h:1"', *lines])))
+    return list(objections(site, load_settings(settings).for_clients(), app=app))
+
+
+@pytest.mark.parametrize(
+    ("lines", "settings", "what"),
+    [
+        ([], {}, "to send smashed data"),
+        ([OPEN], {"model": "os:abort"}, "to run the code 'os:abort'"),
+        ([OPEN], {"model": "/srv/mine.py:halves"}, "to run the code '/srv/mine.py:halves'"),
+        ([OPEN], {"dataset": "mine:load"}, "to run the code 'mine:load'"),
+        ([OPEN], {"model": "/srv/models"}, "to read the folder '/srv/models'"),
+        ([OPEN, ONLY_DINO], {}, "the model 'cnn'"),
+        ([OPEN, ONLY_DINO], {"model": DINO, "unfreeze": True}, f"other weights for '{DINO}'"),
+        ([OPEN, 'allow.cuts = ["features"]'], {"model": DINO, "cut": "stem"}, "the cut 'stem'"),
+        ([OPEN, 'allow.cuts = ["block2"]'], {}, "the cut 'block1'"),
+        ([OPEN, 'allow.columns = ["age"]'], {"dataset": "table", "columns.label": "HIV"}, "the column 'HIV'"),
+    ],
+)
+def test_each_refusal_comes_with_the_line_that_lifts_it(lines, settings, what):
+    (objection,) = refused(lines, settings)
+    assert objection.what == what
+    others = [line for line in lines if line.split()[0] != objection.line.split()[0]]
+    assert not refused([*others, objection.line], settings)
+
+
+def test_a_hub_model_needs_no_line_unless_its_name_is_a_folder_here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = load_settings({"model": DINO}).for_clients()
+    site = SiteFile(name="a", main_server="h:1", release="smashed-data")
+    assert not list(objections(site, settings))
+    (tmp_path / DINO).mkdir(parents=True)
+    assert [each.what for each in objections(site, settings)] == [f"to read the folder '{DINO}'"]
+
+
+def test_an_approved_app_vouches_for_its_own_modules_alone(tmp_path):
+    (tmp_path / "task.py").touch()
+    assert not refused([OPEN], {"model": "task:halves"}, tmp_path)
+    for model in ("os:abort", f"{tmp_path}/../other.py:halves", "task.py:halves"):
+        assert refused([OPEN], {"model": model}, tmp_path)
+
+
+def test_a_recipe_names_no_folder_outside_its_model():
+    with pytest.raises(ValidationError):
+        Step(folder="../../other")
+
+
+def test_an_order_cannot_give_an_allowed_model_other_layers(sites, vit, tmp_path):
+    config = shutil.copytree(vit, tmp_path / "model") / "config.json"
+    config.write_text(config.read_text().replace('"num_hidden_layers": 3', '"num_hidden_layers": 1'))
+    for name in SITES:
+        sites.set(name, model_dir=vit)
+    with pytest.raises(HealSplitError, match=r"layers of .* here are not the run's"):
+        deploy(sites, tmp_path / "run", model=str(config.parent), rounds=1)
+    assert not any(sites.batches.values())
