@@ -27,6 +27,9 @@ def test_the_guides_checks(hospitals):
     assert hospitals.main.run(typed("Check", "main server")) == "SERVING\n"
     site = hospitals.sites["basel"]
     assert site.run(typed("Flower's Control API", "site")) == "404\n"
+    told = site.run(typed("A site's policy", "site"))
+    assert "smashed data, " in told and "Nothing has left this site." in told
+    assert (site.bundle / "preview.png").exists()
     status, _ = site.attempt("curl -s https://coordinator.example.org:8000")
     assert status == 7  # The connection is refused.
 
