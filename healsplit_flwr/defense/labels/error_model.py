@@ -9,7 +9,8 @@ samples whose votes are sure, and overlap does not. Tensors are (samples, classe
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -23,6 +24,7 @@ from healsplit_flwr.defense.labels.votes import (
     blur_of,
     cluster_fit,
     cluster_logits,
+    spread_of,
     standardized,
     surer_half,
 )
@@ -45,6 +47,7 @@ _HEAVY = 0.17
 """From this share of scattered errors on, the labels no longer say how sure the votes are."""
 _LEAST_RIGHT = 0.25
 """The votes were learned from the labels, so they cannot show that nearly all of those are wrong."""
+_UNKNOWN = -1e4
 _ITERATIONS = 4
 _MOST_FITTED = 2**21
 
@@ -55,6 +58,9 @@ class _Parameters:
     bias: Tensor
     shared_rate: Tensor
     """As a logit."""
+
+    def scaled(self, votes: Tensor) -> Tensor:
+        return self.log_scale.exp() * votes + self.bias
 
     def penalty(self, errors: bool) -> Tensor:
         """A prior that matters for a few hundred samples: fairly sharp votes, and few errors."""
@@ -78,6 +84,8 @@ class ErrorModel:
     parameters: _Parameters
     posterior: Tensor
     """The chances of each sample's true class, given its votes and its label."""
+    spread: Tensor | None = None
+    """By which the `votes` were divided."""
     log_likelihood: float = 0.0
     """Of the declared labels, over all of the sites' possible rates."""
     blur: float = 1.0
@@ -133,12 +141,22 @@ class ErrorModel:
         own, classes = self.sites == site, self.votes.shape[1]
         return torch.zeros(classes, classes).index_add_(0, self.labels[own], self.posterior[own]).T
 
+    def judge(self, votes: Tensor, labels: Tensor, sites: Tensor) -> Tensor:
+        """The posterior of other samples, from votes of the same source. The model learns nothing of them."""
+        offsets = torch.where(votes.isfinite(), self._sizes.log(), _UNKNOWN)
+        other = replace(
+            self, votes=standardized(votes, self.spread), offsets=offsets, labels=labels, sites=sites
+        )
+        both = torch.cat([self.labels, labels]), torch.cat([self.sites, sites])
+        other._pattern, other._sizes = pattern_chances(self._counted, *both)[len(self.labels) :], self._sizes
+        return other._bayes(other._chances(self._logits(other.votes), slice(None)), self._applied)
+
     def fit(self) -> "ErrorModel":
         """Alternate between the pattern, the few parameters, and the sites' rates and posteriors."""
         for _ in range(_ITERATIONS):
             self._learn_pattern()
             self._optimize()
-            chances = self._update(self._scaled(slice(None)))
+            chances = self._update(self.parameters.scaled)
         self.blur = blur_of(chances, len(self.labels.unique()))
         return self
 
@@ -146,7 +164,7 @@ class ErrorModel:
         """The explanation to beat: the votes are only as sure as the labels bear out."""
         self._learn_pattern()
         self._optimize(errors=False)
-        self.blur = blur_of(self._update(self._scaled(slice(None))), len(self.labels.unique()))
+        self.blur = blur_of(self._update(self.parameters.scaled), len(self.labels.unique()))
         return self
 
     def fit_to_clusters(self) -> "ErrorModel":
@@ -165,15 +183,18 @@ class ErrorModel:
         """
         share = float(self._scattered[self.trusted].mean())
         if self.judgeable and (weight := min(1, (share - _NOTABLE) / (_HEAVY - _NOTABLE))) > 0:
-            logits = self._scaled(slice(None)).lerp(cluster_logits(self.votes, self.posterior), weight)
-            self._update(logits)
+            scaled, clustered = self.parameters.scaled, cluster_logits(self.votes, self.posterior)
+            self._update(lambda votes: scaled(votes).lerp(clustered(votes), weight))
         return self
 
     def _learn_pattern(self) -> None:
         """Systematic errors show on the surest samples, where overlap cannot blur them. People's do not."""
-        self._pattern = pattern_chances(self.posterior * self._anchors, self.labels, self.sites)
+        self._count(self.posterior * self._anchors)
         if self.scattered > self.errors * 2 / 3:
-            self._pattern = pattern_chances(self.posterior, self.labels, self.sites)
+            self._count(self.posterior)
+
+    def _count(self, posterior: Tensor) -> None:
+        self._counted, self._pattern = posterior, pattern_chances(posterior, self.labels, self.sites)
 
     def _optimize(self, *, errors: bool = True) -> None:
         """Fit the temperature, the biases and the shared rate. A site with a rate of its own keeps it."""
@@ -201,17 +222,20 @@ class ErrorModel:
         optimizer.step(loss)
         self.parameters = _Parameters(*(tensor.detach() for tensor in tensors))
 
-    def _update(self, logits: Tensor) -> Tensor:
+    def _update(self, logits: Callable[[Tensor], Tensor]) -> Tensor:
         """Set the rates and the posterior, and return the chances by the votes alone."""
-        chances = self._chances(logits, slice(None))
+        chances = self._chances(logits(self.votes), slice(None))
         apart, own, beliefs, self.log_likelihood = self._site_rates(chances, slice(None))
         rates = torch.lerp(self.parameters.shared_rate.sigmoid().expand_as(own), own, apart)
-        right, errors = self._likelihoods(chances, slice(None))[0], rates[self.sites, None]
-        joint = torch.where(self._declared, right[:, None] * (1 - errors), chances * self._pattern * errors)
-        self.posterior = functional.normalize(joint + 1e-30 * self._declared, p=1, eps=0)
+        self._logits, self._applied, self.posterior = logits, rates, self._bayes(chances, rates)
         low, high = (_RATES[(beliefs.cumsum(1) < level).sum(1)] for level in (0.025, 0.975))
         self.rates = [ErrorRate(*row) for row in torch.stack([own, low, high], 1).tolist()]
         return chances
+
+    def _bayes(self, chances: Tensor, rates: Tensor) -> Tensor:
+        right, errors = self._likelihoods(chances, slice(None))[0], rates[self.sites, None]
+        joint = torch.where(self._declared, right[:, None] * (1 - errors), chances * self._pattern * errors)
+        return functional.normalize(joint + 1e-30 * self._declared, p=1, eps=0)
 
     def _site_rates(self, chances: Tensor, rows: Tensor | slice) -> tuple[Tensor, Tensor, Tensor, float]:
         """Each site's chance of a rate of its own, that rate and the belief in each; and the likelihood."""
@@ -229,7 +253,7 @@ class ErrorModel:
         return chances.gather(1, labels[:, None])[:, 0] + wrong * _UNUSUAL / self._sizes[labels], wrong
 
     def _scaled(self, rows: Tensor | slice) -> Tensor:
-        return self.parameters.log_scale.exp() * self.votes[rows] + self.parameters.bias
+        return self.parameters.scaled(self.votes[rows])
 
     def _chances(self, logits: Tensor, rows: Tensor | slice) -> Tensor:
         return (logits + self.offsets[rows]).softmax(1)
@@ -261,14 +285,15 @@ def fit_errors(
     Votes that were learned from a systematic error expect it, so that "no errors" explains the labels fairly
     well. So there are three fits, from no errors to many, and a bolder one wins only on evidence.
     """
-    known, classes, votes = votes.isfinite(), votes.shape[1], standardized(votes)
-    offsets = torch.where(known, (labels.bincount(minlength=classes) + 1).log(), -1e4)
+    known, classes, spread = votes.isfinite(), votes.shape[1], spread_of(votes)
+    votes = standardized(votes, spread)
+    offsets = torch.where(known, (labels.bincount(minlength=classes) + 1).log(), _UNKNOWN)
     counted = torch.ones_like(labels, dtype=torch.bool) if trusted is None else trusted
 
     def start(guess: Tensor, log_scale: float, rate: float) -> ErrorModel:
         parameters = _Parameters(torch.tensor(log_scale), torch.zeros(classes), torch.tensor(rate))
         posterior = functional.one_hot(guess, classes).float()
-        return ErrorModel(votes, offsets, labels, sites, site_count, counted, parameters, posterior)
+        return ErrorModel(votes, offsets, labels, sites, site_count, counted, parameters, posterior, spread)
 
     guesses = votes.masked_fill(~known, -torch.inf).argmax(1)
     many = start(guesses, 1.5, -0.5).fit()

@@ -1,6 +1,7 @@
 """The error model on votes from heads, where all samples are at hand. Tensors are (samples, classes)."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -30,26 +31,35 @@ class Estimate:
 def estimate(
     features: Tensor, labels: Tensor, sites: Tensor, roles: Tensor, classes: int, *, seed: int
 ) -> Estimate:
-    """`roles` is (samples, 3): whether a sample is judged, may teach the heads, and may teach them first."""
-    judged, teaching, first = roles.T
+    """`roles` is (samples, 3): whether a sample is judged, may teach the heads, and may teach them first.
+
+    Samples past the end of `roles` are held out: they are judged, and have no part in how any other one is.
+    """
+    (judged, teaching, first), count = roles.T, len(roles)
     features, meant = centered(features, first), torch.arange(classes)
-    synonyms = find_synonyms(features[judged], labels[judged], sites[judged], classes)
+    rows = judged.nonzero()[:, 0]
+    synonyms = find_synonyms(features[rows], labels[rows], sites[rows], classes)
     for kept, other in synonyms:
         meant[other] = kept
-    known = meant[labels[first]].bincount(minlength=classes) >= _FEWEST_EXAMPLES
-    rows, model = (judged & known[meant[labels]]).nonzero()[:, 0], None
-    posterior = functional.one_hot(labels, classes).float()
+    known = meant[labels[:count][first]].bincount(minlength=classes) >= _FEWEST_EXAMPLES
+    rows, held_out = (part[known[meant[labels[part]]]] for part in (rows, torch.arange(count, len(labels))))
+    posterior, model = functional.one_hot(labels, classes).float(), None
     if known.sum() > 1:
         samples = features[rows], meant[labels[rows]], sites[rows], first[rows]
-        model = _Passes(*samples, int(sites.max()) + 1, known, seed).run(teaching[rows]).recalibrate()
+        passes = _Passes(*samples, int(sites.max()) + 1, known, seed)
+        found = (model := passes.run(teaching[rows]).recalibrate()).posterior
+        if len(held_out):
+            votes = passes.votes_like(model, features[held_out])
+            found = torch.cat([found, model.judge(votes, meant[labels[held_out]], sites[held_out])])
+            rows = torch.cat([rows, held_out])
         clear = torch.tensor(
             [model.judgeable or model.needs_repair(site) for site in range(model.site_count)]
         )
-        posterior[rows] = model.posterior.where(
-            clear[model.sites, None], functional.one_hot(model.labels, classes)
+        posterior[rows] = found.where(
+            clear[sites[rows], None], functional.one_hot(meant[labels[rows]], classes)
         )
         for kept, other in synonyms:  # Each site gets its answers under its own name for the class.
-            theirs = rows[torch.isin(sites[rows], sites[labels == other])]
+            theirs = rows[torch.isin(sites[rows], sites[:count][labels[:count] == other])]
             posterior[theirs, other], posterior[theirs, kept] = posterior[theirs, kept], 0
     return Estimate(posterior, model, synonyms)
 
@@ -63,6 +73,11 @@ class _Passes:
     site_count: int
     known: Tensor
     seed: int
+    _voters: dict[int, Callable[[Tensor], Tensor]] = field(default_factory=dict)
+    """The heads behind each model, by its `id`."""
+
+    def votes_like(self, model: ErrorModel, features: Tensor) -> Tensor:
+        return self._voters[id(model)](features).masked_fill(~self.known, -torch.inf)
 
     def run(self, teaching: Tensor) -> ErrorModel:
         """One pass on the labels as they are. Only once errors show do the heads learn its guesses."""
@@ -92,10 +107,13 @@ class _Passes:
         return model
 
     def _fit(self, heads: Heads, targets: Tensor, *, presume_clean: bool = False) -> ErrorModel:
-        votes = heads.scores(targets).masked_fill(~self.known, -torch.inf)
-        return fit_errors(
+        votes, voter = heads.fit(targets)
+        votes = votes.masked_fill(~self.known, -torch.inf)
+        model = fit_errors(
             votes, self.labels, self.sites, self.site_count, trusted=self.first, presume_clean=presume_clean
         )
+        self._voters[id(model)] = voter
+        return model
 
     def _by_neighbors(self, declared: Tensor, teaching: Tensor) -> Tensor:
         """Targets by the neighbors' labels. Unlike a class's mean, those do not depend on its size."""

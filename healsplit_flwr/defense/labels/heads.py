@@ -1,5 +1,7 @@
 """Votes from linear heads, each of which scores one fold of the samples and learns from the others."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -27,10 +29,15 @@ class Heads:
 
     def scores(self, targets: Tensor) -> Tensor:
         """Both are (samples, classes). A score is a log-likelihood, up to a factor."""
+        return self.fit(targets)[0]
+
+    def fit(self, targets: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The `scores`, and the heads' mean, which scores the features of any other samples."""
         targets = targets * self._teaching[:, None]
         sums = torch.stack([targets[rows].T @ self.features[rows] for rows in self._rows])
         sizes = torch.stack([targets[rows].sum(0) for rows in self._rows])
         scores, eye = torch.empty_like(targets), torch.eye(targets.shape[1])
+        mean, mean_offset = torch.zeros(self.features.shape[1], len(eye)), torch.zeros(len(eye))
         for fold, (rows, factor) in enumerate(zip(self._rows, self._factors, strict=True)):
             others = torch.arange(len(self._rows)) != fold
             size = sizes[others].sum(0)[:, None]
@@ -38,11 +45,12 @@ class Heads:
             whitened = torch.cholesky_solve(means.T, factor)
             # Woodbury's identity, for the inverse of the scatter without its part between the classes.
             weights = torch.linalg.solve(eye - _WITHIN * size * (means @ whitened), whitened, left=False)
-            scores[rows] = self.features[rows] @ weights - (means * weights.T).sum(1) / 2
-        return scores
+            scores[rows] = self.features[rows] @ weights - (offset := (means * weights.T).sum(1) / 2)
+            mean, mean_offset = mean + weights / _FOLDS, mean_offset + offset / _FOLDS
+        return scores, lambda features: features @ mean - mean_offset
 
 
 def centered(features: Tensor, sound: Tensor) -> Tensor:
-    """Unit vectors around the mean direction of the `sound` ones."""
+    """Unit vectors around the mean direction of the `sound` ones. That mask may end before they do."""
     unit = functional.normalize(features)
-    return functional.normalize(unit - sound.float() @ unit / sound.sum().clamp_min(1))
+    return functional.normalize(unit - sound.float() @ unit[: len(sound)] / sound.sum().clamp_min(1))

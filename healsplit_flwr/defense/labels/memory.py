@@ -12,7 +12,7 @@ from healsplit_flwr.defense.graph.tas import FEWEST_WITNESSES
 from healsplit_flwr.defense.labels.opinions import Opinions, SiteSamples, form_opinions
 from healsplit_flwr.defense.labels.soft_labels import SoftLabels
 from healsplit_flwr.defense.labels.tables import site_table
-from healsplit_flwr.defense.screening.submission import Submission, screen_round
+from healsplit_flwr.defense.screening.submission import Submission, marked, screen_round
 from healsplit_flwr.models.base import PRETRAINED
 from healsplit_flwr.types import Deposit, Record
 
@@ -83,13 +83,20 @@ class LabelMemory:
             if name in self.rates and (found := SoftLabels.of(own.keys, own.record.labels, opinions[name])):
                 self.soft_labels[name] = found
 
-    def site_samples(self, records: Mapping[str, Record], *, seed: int) -> dict[str, SiteSamples]:
+    def site_samples(
+        self, records: Mapping[str, Record], held_out: Mapping[str, Record] | None = None, *, seed: int
+    ) -> dict[str, SiteSamples]:
         """Screen all of the sites' samples, and say which may teach the heads."""
         whole = {name: Submission.of(name, record, None, seed=seed) for name, record in records.items()}
-        first = self._first_teachers(records)
+        screened, screen = screen_round(whole, probe_size=_PROBE, seed=seed)
+        first, rest = self._first_teachers(records), {}
+        for name, record in (held_out or {}).items():
+            noisy = bool(screened[name].corrupt.any())
+            sound = marked(Submission.of(name, record, None, seed=seed), screen, _PROBE, noisy=noisy).sound
+            rest[name] = SiteSamples(record, sound)
         return {
-            name: SiteSamples(own.sent, own.sound, name not in self.distrusted, name in first)
-            for name, own in screen_round(whole, probe_size=_PROBE, seed=seed)[0].items()
+            name: SiteSamples(own.sent, own.sound, name not in self.distrusted, name in first, rest.get(name))
+            for name, own in screened.items()
         }
 
     def forget(self, names: Collection[str]) -> None:

@@ -31,6 +31,8 @@ class SiteSamples:
     teaches: Tensor | bool = True
     teaches_first: bool = True
     """Whether the heads may learn its labels as they are declared."""
+    held_out: "SiteSamples | None" = None
+    """Its validation and test samples, which teach nothing. In its opinions they come last."""
 
     @classmethod
     def sound_ones(cls, record: Record, teaches: bool = True, first: bool = True) -> "SiteSamples":
@@ -66,21 +68,26 @@ def form_opinions(
     parts, sizes = list(sites.values()), [len(site.record) for site in sites.values()]
     room = MOST_VALUES // (embed(parts[0].record.smashed[:1]).shape[1] + 8 * classes)
     turns = [1 if sum(sizes) <= room else -(-size // max(1, room // len(sizes))) for size in sizes]
-    roles, results = _roles(parts, seed), [torch.zeros(size, 4) for size in sizes]
+    records = [(number, part.record) for number, part in enumerate(parts)]
+    records += [(number, part.held_out.record) for number, part in enumerate(parts) if part.held_out]
+    roles, results = _roles(parts, seed), [torch.zeros(len(record), 4) for _, record in records]
     for turn in reversed(range(max(turns))):
-        taken = [torch.arange(turn % count, size, count) for size, count in zip(sizes, turns, strict=True)]
-        chosen = list(zip(parts, taken, strict=True))
-        features = torch.cat([embed(p.record.smashed[b]) for p, rows in chosen for b in rows.split(_BLOCK)])
-        labels = torch.cat([part.record.labels[rows] for part, rows in chosen])
-        owners = torch.cat([torch.full_like(rows, number) for number, rows in enumerate(taken)])
-        masks = torch.cat([own[rows] for own, rows in zip(roles, taken, strict=True)])
+        taken = [torch.arange(len(record))[turn % turns[n] :: turns[n]] for n, record in records]
+        chosen = [(*owned, rows) for owned, rows in zip(records, taken, strict=True) if len(rows)]
+        features = torch.cat([embed(r.smashed[b]) for _, r, rows in chosen for b in rows.split(_BLOCK)])
+        labels = torch.cat([record.labels[rows] for _, record, rows in chosen])
+        owners = torch.cat([torch.full_like(rows, number) for number, _, rows in chosen])
+        masks = torch.cat([own[rows] for own, rows in zip(roles, taken, strict=False)])
         found = estimate(features, labels, owners, masks, classes, seed=seed)
         support, suggested = found.posterior.scatter(1, labels[:, None], -1).max(1)
-        more = extra(features, found.posterior, masks[:, 1]) if extra else torch.zeros(len(labels))
+        teaching = functional.pad(masks[:, 1], (0, len(labels) - len(masks)))
+        more = extra(features, found.posterior, teaching) if extra else torch.zeros(len(labels))
         table = torch.stack([found.posterior.gather(1, labels[:, None])[:, 0], suggested, support, more], 1)
         for result, rows, values in zip(results, taken, table.split(list(map(len, taken))), strict=True):
             result[rows] = values
-    return Opinions(dict(zip(sites, results, strict=True)), found)
+    for (number, _), result in zip(records[len(parts) :], results[len(parts) :], strict=True):
+        results[number] = torch.cat([results[number], result])
+    return Opinions(dict(zip(sites, results, strict=False)), found)
 
 
 def _roles(sites: list[SiteSamples], seed: int) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _PRIOR_ERRORS = 5.0
 """A class's pattern starts from this many errors that fall as the next wider pattern says."""
@@ -11,11 +12,12 @@ def pattern_chances(posterior: Tensor, labels: Tensor, sites: Tensor) -> Tensor:
     """For each other class: the chance that an error on that class gives the sample's label.
 
     A site's pattern starts from the federation's, and that from how often each label is used. A sample is
-    left out of the counts by which it is judged, or one odd sample would confirm its own error.
+    left out of the counts by which it is judged, or one odd sample would confirm its own error. Samples past
+    the end of `posterior` are in no count.
     """
-    classes = posterior.shape[1]
-    others, used = labels[:, None] != torch.arange(classes), labels.bincount(minlength=classes) + 1.0
-    errors = posterior * others
+    count, classes = posterior.shape
+    others, used = labels[:, None] != torch.arange(classes), labels[:count].bincount(minlength=classes) + 1.0
+    errors = functional.pad(posterior, (0, 0, 0, len(labels) - count)) * others
     chances = _counted(errors, labels, used[labels, None] / (used.sum() - used))
     if len(sizes := sites.unique(return_counts=True)[1]) > 1:
         for rows in sites.argsort(stable=True).split(sizes.tolist()):

@@ -1,6 +1,7 @@
 """What a sample's votes show without its label. Tensors are (samples, classes) unless stated."""
 
 import statistics
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,12 +10,13 @@ _CLUSTERED = 2.2
 """A class forms a cluster if its lead over the next class is so many of its standard deviations."""
 
 
-def standardized(votes: Tensor) -> Tensor:
-    """Centered in each row, and with a spread of 1. An unknown class, at minus infinity, gets 0."""
-    known = votes.isfinite()
-    votes = votes.nan_to_num(0, 0, 0)
-    votes = (votes - votes.sum(1, keepdim=True) / known.sum(1, keepdim=True)) * known
-    return (votes / votes[known].square().mean().sqrt().clamp_min(1e-12)).clamp(-20, 20)
+def standardized(votes: Tensor, spread: Tensor | None = None) -> Tensor:
+    """Centered in each row, and in units of `spread`, or else of their own. An unknown class gets 0."""
+    return (_centered(votes) / (spread_of(votes) if spread is None else spread)).clamp(-20, 20)
+
+
+def spread_of(votes: Tensor) -> Tensor:
+    return _centered(votes)[votes.isfinite()].square().mean().sqrt().clamp_min(1e-12)
 
 
 def surer_half(votes: Tensor) -> Tensor:
@@ -52,14 +54,19 @@ def blur_of(chances: Tensor, classes: int) -> float:
     return statistics.median_high(doubts + [1.0] * (classes - len(doubts)))
 
 
-def cluster_logits(votes: Tensor, posterior: Tensor) -> Tensor:
-    """Log-likelihoods under one Gaussian for each class's votes, all with the same covariance."""
+def cluster_logits(votes: Tensor, posterior: Tensor) -> Callable[[Tensor], Tensor]:
+    """From any votes to log-likelihoods under one Gaussian for each class, all with the same covariance."""
     (count, classes), sizes = votes.shape, posterior.sum(0)[:, None]
     means = posterior.T @ votes / (sizes + 1e-6)
     covariance = (votes.T @ votes - means.T @ (sizes * means)) / count
     ridge = (covariance.trace().abs() / count + 1e-3) * torch.eye(classes)
     weights = torch.linalg.solve(covariance + ridge, means.T)
-    return votes @ weights - (means * weights.T).sum(1) / 2
+    return lambda any_votes: any_votes @ weights - (means * weights.T).sum(1) / 2
+
+
+def _centered(votes: Tensor) -> Tensor:
+    known, votes = votes.isfinite(), votes.nan_to_num(0, 0, 0)
+    return (votes - votes.sum(1, keepdim=True) / known.sum(1, keepdim=True)) * known
 
 
 def _leads(votes: Tensor) -> tuple[Tensor, Tensor]:

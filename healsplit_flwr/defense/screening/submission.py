@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -61,16 +62,18 @@ def screen_round(
     quota = max(1, POOL // len(submissions))
     pools = [submission.sent.smashed[submission.shuffled[:quota]] for submission in submissions.values()]
     screen = Screen.fit(pools, seed=seed)
+    mark = partial(marked, screen=screen, probe_size=probe_size)
+    return dict(zip(submissions, in_parallel(mark, submissions.values()), strict=True)), screen
 
-    def marked(submission: Submission) -> Submission:
-        if not screen or not _shows_noise(screen, submission.sent.smashed[submission.shuffled[:probe_size]]):
-            return submission
-        return replace(
-            submission,
-            corrupt=torch.cat([screen.corrupt(block) for block in submission.sent.smashed.split(POOL)]),
-        )
 
-    return dict(zip(submissions, in_parallel(marked, submissions.values()), strict=True)), screen
+def marked(
+    submission: Submission, screen: Screen | None, probe_size: int, *, noisy: bool = False
+) -> Submission:
+    """A client that is known to be `noisy` needs no probe."""
+    smashed = submission.sent.smashed
+    if not screen or not (noisy or _shows_noise(screen, smashed[submission.shuffled[:probe_size]])):
+        return submission
+    return replace(submission, corrupt=torch.cat([screen.corrupt(block) for block in smashed.split(POOL)]))
 
 
 def _shows_noise(screen: Screen, probe: Tensor) -> bool:
