@@ -11,7 +11,7 @@ from tests.helpers.launching import launch  # noqa: F401
 from tests.helpers.pretrained import draw_shops, tiny_vit
 from tests.helpers.sites import site_server, sites  # noqa: F401
 
-os.environ |= QUIET | {"HF_HUB_OFFLINE": "1"}
+os.environ |= QUIET | {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

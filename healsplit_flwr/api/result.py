@@ -2,6 +2,7 @@
 
 import warnings
 from collections import OrderedDict
+from dataclasses import asdict
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -12,11 +13,13 @@ import numpy as np
 import pandas as pd
 
 from healsplit_flwr.api.value_types import TYPES, restored
+from healsplit_flwr.data.cells import as_cell, as_text
 from healsplit_flwr.errors import HealSplitError, printable
-from healsplit_flwr.report.terminal import percent
+from healsplit_flwr.report.wording import headline
 from healsplit_flwr.runs.breakdown import class_table, confusion_table, site_table
 from healsplit_flwr.runs.findings import read_findings
-from healsplit_flwr.runs.folder import METRICS, MODEL, VERDICTS, RunFolder, best_file
+from healsplit_flwr.runs.folder import METRICS, MODEL, SCORES, VERDICTS, RunFolder, best_file
+from healsplit_flwr.runs.thresholds import current_choice
 
 if TYPE_CHECKING:
     from torch import nn
@@ -42,8 +45,7 @@ class RunResult:
         self.summary: dict[str, Any] = summary
 
     def __repr__(self) -> str:
-        accuracy = percent(self.summary["accuracy"])
-        return f"<RunResult {self.folder}: accuracy {accuracy} after round {self.summary['rounds']}>"
+        return f"<RunResult {self.folder}: {headline(self.summary)} after round {self.summary['rounds']}>"
 
     @cached_property
     def rounds(self) -> pd.DataFrame:
@@ -91,10 +93,40 @@ class RunResult:
 
         return _joined(load_model(best_file(self.folder))[0])
 
-    def predict(self, data: "str | PathLike[str] | pd.DataFrame | np.ndarray") -> pd.DataFrame:
+    def choose_threshold(
+        self,
+        *,
+        sensitivity: float | None = None,
+        precision: float | None = None,
+        positive_class: object = None,
+    ) -> dict[str, Any]:
+        """Do what `healsplit threshold` does, and return `threshold`."""
+        from healsplit_flwr.models.deciding import decide
+        from healsplit_flwr.report.writing import write_report
+
+        name = None if positive_class is None else as_text(as_cell(positive_class))
+        for text in decide(self._run, sensitivity=sensitivity, precision=precision, positive_class=name)[1]:
+            warnings.warn(text, stacklevel=2)
+        write_report(self.folder)
+        return self.threshold or {}
+
+    @property
+    def threshold(self) -> dict[str, Any] | None:
+        """The last model's `positive_class` and `probability`, and its scores on `validation` and `test`."""
+        if not (choice := current_choice(self._run, self._run.read_json(SCORES))):
+            return None
+        splits = {"validation": choice.validation, "test": choice.test}
+        return asdict(choice.threshold) | {
+            split: {name: rate.value for name, rate in rates.items()} for split, rates in splits.items()
+        }
+
+    def predict(
+        self, data: "str | PathLike[str] | pd.DataFrame | np.ndarray", *, probabilities: bool = False
+    ) -> pd.DataFrame:
         """Do what `healsplit predict` does, on a path or on data in the form that `run` takes."""
         from healsplit_flwr.api.in_memory import as_input
-        from healsplit_flwr.models.predicting import predictions
+        from healsplit_flwr.models.predicting import predictions, probability_columns
+        from healsplit_flwr.models.store import read_model
 
         def refuse(problem: str) -> None:
             raise HealSplitError(problem)
@@ -108,8 +140,11 @@ class RunResult:
                 if isinstance(data, str | PathLike)
                 else as_input(data, self.task.kind, Path(scratch))
             )
-            rows = list(predictions(self.folder, *self._stored, [path], report=refuse, warn=warn))
-        table = pd.DataFrame(rows, columns=["sample", "label", "confidence"]).set_index("sample")
+            cut = read_model(self.folder / MODEL)[0].threshold
+            found = predictions(self.folder, *self._stored, [path], threshold=cut, report=refuse, warn=warn)
+            rows = [[*row[:3], *(row.probabilities if probabilities else ())] for row in found]
+        more = probability_columns(self.task) if probabilities else []
+        table = pd.DataFrame(rows, columns=["sample", "label", "confidence", *more]).set_index("sample")
         table = restored(table, self._run.read_json(TYPES) or {})
         if isinstance(data, str | PathLike):
             return table

@@ -28,6 +28,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "report": report.report,
     "bench": bench.bench,
     "list": listing.list_choices,
+    "threshold": trained.threshold,
     "export": trained.export,
     "predict": trained.predict,
 }

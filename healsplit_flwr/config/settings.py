@@ -34,6 +34,7 @@ class MainServerSettings(TrainingSettings, ModelSettings):
     defense: DefenseSettings
     warm_start: bool = False
     """Whether the run began with an earlier model, which a refit must not replace."""
+    positive_class: str = ""
 
 
 class RaySettings(Group):
@@ -99,6 +100,8 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     """On the coordinator's test data, or `federated` on the clients'."""
     evaluation_interval: int = Field(default=1, ge=1)
     """Score every so many rounds, and the last."""
+    positive_class: str = ""
+    """Of two classes, the one to find; by default `1`, `yes`, `true` or `positive`, or else the rarer."""
     round_timeout: float = Field(default=3600.0, gt=0, le=LONGEST_SECONDS)
     """Seconds after which an unfinished client loses the round."""
     quorum: float = Field(default=0.5, gt=0, le=1)

@@ -11,7 +11,7 @@ from healsplit_flwr.data.augmentation import build_transform
 from healsplit_flwr.data.kinds import KINDS, kind_of
 from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.data.tasks import describe_task
-from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.models import Halves, build_halves
 from healsplit_flwr.models.hub.files import find_folder, is_pretrained
 from healsplit_flwr.models.hub.halves import with_backbone
@@ -58,6 +58,7 @@ def needs_layout(settings: Settings) -> bool:
 def prepare_model(settings: Settings, describe: Describe = describe_shards) -> InitialModel:
     """`settings` are fitted to the model. `describe` gives the clients' summaries, if the kind needs them."""
     origin, task = _origin(settings), describe_task(settings.for_clients())
+    _check_positive_class(settings.positive_class, task.classes)
     if needs_layout(settings):
         task = _with_layout(task, settings, origin, describe)
     if not task.size and settings.model == Settings().model:
@@ -77,6 +78,13 @@ def prepare_model(settings: Settings, describe: Describe = describe_shards) -> I
             "A frozen half sends each sample once, so it cannot augment. Set unfreeze, or drop augment."
         )
     return InitialModel(settings, task, halves, source)
+
+
+def _check_positive_class(name: str, classes: tuple[str, ...]) -> None:
+    if name and len(classes) != 2:
+        raise HealSplitError(f"positive-class is one of two classes, and this run has {len(classes)}.")
+    if name and name not in classes:
+        raise unknown_name("positive-class", name, classes)
 
 
 def _with_pretrained(task: Task, settings: Settings, source: ModelSettings) -> Task:

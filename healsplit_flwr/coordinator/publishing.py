@@ -5,9 +5,10 @@ from typing import Any
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.models import Halves
 from healsplit_flwr.models.store import save_backbone, save_model
-from healsplit_flwr.runs.folder import BEST, METRICS, MODEL, SCORES, RunFolder
+from healsplit_flwr.runs.folder import BEST, BEST_SCORES, METRICS, MODEL, SCORES, RunFolder
 from healsplit_flwr.runs.scores import best_round
 from healsplit_flwr.runs.tensorboard import TensorBoardLog
+from healsplit_flwr.runs.thresholds import current_choice
 
 
 class Publisher:
@@ -25,11 +26,15 @@ class Publisher:
             self._metrics += state["logs"][METRICS]
             if self._tensorboard:
                 self._tensorboard.add(self._metrics[-1])
-        save_model(folder.path / MODEL, halves, plan.settings, plan.task)
-        if (best := best_round(self._metrics)) and best["round"] == state["round"]:
-            save_model(folder.path / BEST, halves, plan.settings, plan.task)
-        if "scores" in state:
-            folder.write_json(SCORES, {"round": state["round"], **state["scores"]})
+        choice = current_choice(folder, state.get("scores"))
+        best = best_round(self._metrics, by_loss=folder.ranks_by_loss)
+        is_best = bool(best and best["round"] == state["round"])
+        for model, scores in [(MODEL, SCORES), *[(BEST, BEST_SCORES)] * is_best]:
+            save_model(
+                folder.path / model, halves, plan.settings, plan.task, choice.threshold if choice else None
+            )
+            if "scores" in state:
+                folder.write_json(scores, {"round": state["round"], **state["scores"]})
 
     def close(self) -> None:
         if self._tensorboard:

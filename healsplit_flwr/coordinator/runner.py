@@ -81,7 +81,9 @@ class Runner:
             with closing(Publisher(self._plan, self._folder)) as publisher:
                 self._play_on(publisher)
             logs = self._folder.lines(METRICS), self._folder.lines(VERDICTS)
-            summary = scores.summarize(*logs, inspects_samples=self._strategy.repairs)
+            summary = scores.summarize(
+                *logs, inspects_samples=self._strategy.repairs, by_loss=self._folder.ranks_by_loss
+            )
             findings = self._audit(withhold_labels=is_overrun(summary))
         finally:
             with suppress(MainServerError):  # One that is gone keeps nothing.
@@ -248,7 +250,7 @@ class Runner:
         strategy = self._strategy
         orders = strategy.configure_evaluate(server_round, to_record(weights), ConfigRecord(), self._grid)
         strategy.aggregate_evaluate(server_round, self._deliver(orders, weights))
-        return pool_counts(self._plan, strategy.confusions)
+        return pool_counts(self._plan, strategy.confusions, strategy.assessment)
 
     def _deliver(self, orders: Iterable[Message], weights: Weights) -> list[Message]:
         listed = list(orders)

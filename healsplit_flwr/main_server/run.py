@@ -19,7 +19,7 @@ from healsplit_flwr.main_server.audit_sessions import AuditSession, FindingsSess
 from healsplit_flwr.main_server.deposits import DepositReceiver
 from healsplit_flwr.main_server.receivers import RECEIVERS
 from healsplit_flwr.main_server.sealing import Seal
-from healsplit_flwr.main_server.session import EvaluationSession, Session, TrainingSession
+from healsplit_flwr.main_server.session import EvaluationSession, Session, TrainingSession, assess_sessions
 from healsplit_flwr.main_server.spill import spilled
 from healsplit_flwr.main_server.validation import BatchValidator
 from healsplit_flwr.models import build_halves
@@ -41,7 +41,7 @@ class Run:
     """The server half, the defense and the current round. The ServerApp's checkpoint is their only store."""
 
     def __init__(self, settings: MainServerSettings, task: Task, limits: Limits, *, secret: str) -> None:
-        self._settings = settings
+        self._settings, self._classes = settings, task.classes
         self._seed, self._seal = derive_seed(settings.seed, secret), Seal(secret)
         halves = build_halves(settings, task, self._seed, pretrained=False)
         self._server_half = place(halves.server.eval(), find_device(settings.device))
@@ -169,6 +169,8 @@ class Run:
         if name == channel.SNAPSHOT:
             picture = self._snapshot()
             return picture | {"points": {}} if picture and self._seal else picture  # Each is one sample.
+        if name == channel.SCORES:
+            return assess_sessions(self._finished, self._classes, self._settings.positive_class)
         if name.startswith(channel.REPLICA):
             return self._finished_session(name.removeprefix(channel.REPLICA), TrainingSession).weights
         state = self._part(name).state_dict()

@@ -3,8 +3,9 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import grpc
 import torch
@@ -17,6 +18,8 @@ from healsplit_flwr.main_server.receivers import Receiver
 from healsplit_flwr.main_server.recorder import Recorder
 from healsplit_flwr.main_server.spill import spilled
 from healsplit_flwr.main_server.validation import BatchValidator
+from healsplit_flwr.runs.assessment import Predictions, assess
+from healsplit_flwr.runs.decisions import is_scorable
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.transport.codec import MalformedTensor, encode
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
@@ -155,10 +158,14 @@ class TrainingSession(Session):
 
 
 class EvaluationSession(Session):
+    test: Predictions
+    validation: Predictions
+
     def __init__(self, validator: BatchValidator, receiver: Receiver, server_half: nn.Module) -> None:
         super().__init__(validator, receiver)
         self._server_half, self._validation = server_half, 0
-        self._confusions = torch.zeros(2, validator.classes, validator.classes, dtype=torch.int64)
+        self._logits: list[Tensor] = []
+        self._labels: list[Tensor] = []
 
     def answer(self, batch: pb.Batch) -> pb.Gradient:
         self._validation = self._validation or batch.validation
@@ -166,11 +173,29 @@ class EvaluationSession(Session):
 
     @torch.no_grad()
     def _process(self, smashed: Tensor, labels: Tensor, keys: Tensor | None) -> None:
-        answers = self._server_half(smashed).reshape(len(labels), -1).argmax(1)
-        tested = torch.arange(len(labels)) >= min(len(labels), self._validation - self.tally.samples)
-        self._confusions.index_put_((tested.long(), labels, answers), torch.tensor(1), accumulate=True)
+        self._logits.append(self._server_half(smashed).reshape(len(labels), -1))
+        self._labels.append(labels)
 
     def _conclude(self) -> str:
-        self.tally.validation_confusion.CopyFrom(encode(self._confusions[0]))
-        self.tally.confusion.CopyFrom(encode(self._confusions[1]))
-        return ""
+        sent = Predictions(
+            torch.cat(self._logits).double().softmax(1).numpy(), torch.cat(self._labels).numpy()
+        )
+        self._logits.clear()
+        self.validation, self.test = (
+            sent.take(slice(self._validation)),
+            sent.take(slice(self._validation, None)),
+        )
+        self.tally.validation_confusion.CopyFrom(encode(torch.from_numpy(self.validation.confusion)))
+        self.tally.confusion.CopyFrom(encode(torch.from_numpy(self.test.confusion)))
+        return "" if is_scorable(sent.probabilities) else "the model's output for its samples is not finite"
+
+
+def assess_sessions(sessions: Mapping[str, Session], classes: Sequence[str], positive: str) -> dict[str, Any]:
+    """All that the coordinator learns of the probabilities in an evaluation round."""
+    scored = {name: own for name, own in sorted(sessions.items()) if isinstance(own, EvaluationSession)}
+    if not scored:
+        return {}
+    test = Predictions.joined([own.test for own in scored.values()])
+    validation = Predictions.joined([own.validation for own in scored.values()])
+    sites = {name: own.test for name, own in scored.items()}
+    return assess(test, validation, sites, classes, positive_name=positive, private=True)

@@ -2,7 +2,10 @@
 
 import io
 import json
+import re
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ from healsplit_flwr.models.base import Halves, evaluating
 from healsplit_flwr.models.hub.files import TOKENIZER
 from healsplit_flwr.models.hub.libraries import TextNetwork
 from healsplit_flwr.models.portable import follow_the_input
+from healsplit_flwr.runs.thresholds import Threshold
 from healsplit_flwr.support.atomic import write_atomically
 from healsplit_flwr.support.seeds import seeded
 from healsplit_flwr.types import Task
@@ -36,8 +40,11 @@ _ADVICE = (
 )
 
 
-class _Classifier(nn.Module):
+class Classifier(nn.Module):
     """Maps stored samples, such as uint8 pixels, to logits (samples, classes)."""
+
+    shapes: tuple[dict[int, Any], ...] = ({0: Dim("batch", min=1)},)
+    """The axes of each input that vary."""
 
     def __init__(self, halves: Halves, task: Task) -> None:
         super().__init__()
@@ -51,11 +58,24 @@ class _Classifier(nn.Module):
     def example(self, samples: int) -> tuple[Tensor, ...]:
         return (self._kind.example(samples),)
 
+    @torch.no_grad()
+    def require_same(self, exported: Callable[..., Tensor], *, tolerance: float) -> None:
+        """Tracing follows one path through the code, and assumes that a single sample takes it too."""
+        for samples in (1, 3):
+            inputs = self.example(samples)
+            with seeded("export"):  # A user's model may draw random numbers even in eval mode.
+                expected = self(*inputs)
+            with seeded("export"):
+                logits = exported(*inputs)
+            if not torch.allclose(logits, expected, rtol=tolerance, atol=tolerance / 10, equal_nan=True):
+                raise ValueError(f"the traced graph gives other logits for a batch of {samples}")
 
-class _TextClassifier(_Classifier):
+
+class _TextClassifier(Classifier):
     """A graph cannot hold a tokenizer, so it begins after that."""
 
     client: TextNetwork
+    shapes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},) * 2
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:  # type: ignore[override]
         return self.server(self.client.embed(input_ids, attention_mask))
@@ -64,48 +84,46 @@ class _TextClassifier(_Classifier):
         return self.client.tokenize(*super().example(samples))
 
 
-def export_model(path: Path, halves: Halves, task: Task) -> None:
+def export_model(path: Path, halves: Halves, task: Task, threshold: Threshold | None = None) -> None:
     """Write or replace `path` with a `torch.export` archive of the halves, which must be on the CPU."""
     if path.suffix != ".pt2":
         raise HealSplitError(f"Cannot export to {path}: torch expects a file name that ends in .pt2.")
+    archive = io.BytesIO()
+    with tracing(halves, task) as classifier:
+        # An example of one sample would fix the batch size at 1.
+        program = torch.export.export(classifier, classifier.example(2), dynamic_shapes=classifier.shapes)
+        follow_the_input(program)
+        classifier.require_same(program.module(), tolerance=1e-4)
+        _forget_source(program)
+        torch.export.save(program, archive, extra_files=description(halves, task, threshold))
+    write_atomically(path, archive.getvalue())
+
+
+def description(halves: Halves, task: Task, threshold: Threshold | None) -> dict[str, str]:
+    """The files that go with an exported graph."""
     about = asdict(task) | {"layout": json.loads(task.layout or "null")}
     del about["backbone"]
     about |= {"rules": {"text": _TEXT_RULE}, "max_bytes": WIDTH} if task.kind == "text" else {}
     about |= {"rules": RULES} if task.kind == "table" else {}
-    files, archive = {METADATA_FILE: json.dumps({"format": FORMAT, **about})}, io.BytesIO()
-    classifier = _Classifier(halves, task)
-    shapes: list[dict[int, Any]] = [{0: Dim("batch", min=1)}]
+    about |= {"threshold": asdict(threshold)} if threshold else {}
+    files = {METADATA_FILE: json.dumps({"format": FORMAT, **about})}
     if isinstance(halves.client, TextNetwork):
-        classifier, shapes = _TextClassifier(halves, task), [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}] * 2
         files[TOKENIZER] = halves.client.tokenizer.to_str()
+    return files
+
+
+@contextmanager
+def tracing(halves: Halves, task: Task) -> Iterator[Classifier]:
+    """Yield the module to trace, and explain whatever goes wrong with it."""
+    classifier = (_TextClassifier if isinstance(halves.client, TextNetwork) else Classifier)(halves, task)
     with evaluating(classifier), warnings.catch_warnings(action="ignore"):  # They concern torch's insides.
         try:
-            # An example of one sample would fix the batch size at 1.
-            program = torch.export.export(classifier, classifier.example(2), dynamic_shapes=tuple(shapes))
-            follow_the_input(program)
-            _compare(program, classifier)
-            _forget_source(program)
-            torch.export.save(program, archive, extra_files=files)
+            yield classifier
         except Exception as error:  # Tracing a user's code can raise anything, at great length.
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            cause = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().partition("\n")[0].rstrip(".")
             raise HealSplitError(
                 f"Cannot export this model: {type(error).__name__}: {cause}. {_ADVICE}"
             ) from error
-    write_atomically(path, archive.getvalue())
-
-
-@torch.no_grad()
-def _compare(program: ExportedProgram, classifier: _Classifier) -> None:
-    """Tracing follows one path through the code, and assumes that a single sample takes it too."""
-    exported = program.module()
-    for samples in (1, 3):
-        inputs = classifier.example(samples)
-        with seeded("export"):  # A user's model may draw random numbers even in eval mode.
-            expected = classifier(*inputs)
-        with seeded("export"):
-            logits = exported(*inputs)
-        if not torch.allclose(logits, expected, rtol=1e-4, atol=1e-5, equal_nan=True):
-            raise ValueError(f"the traced graph gives other logits for a batch of {samples}")
 
 
 def _forget_source(program: ExportedProgram) -> None:

@@ -17,6 +17,7 @@ from healsplit_flwr.models.base import Halves
 from healsplit_flwr.models.build import build_halves
 from healsplit_flwr.models.hub.files import CONFIG, WEIGHTS, copy_folder, find_folder
 from healsplit_flwr.runs import migrations
+from healsplit_flwr.runs.thresholds import Threshold
 from healsplit_flwr.support.atomic import write_atomically
 from healsplit_flwr.support.plugins import absolute_reference
 from healsplit_flwr.types import Task, Weights
@@ -32,14 +33,29 @@ class Header(BaseModel):
     task: Task
     frozen: str
     """The hash of a frozen client half."""
+    threshold: Threshold | None = None
 
 
-def save_model(path: Path, halves: Halves, settings: ModelSettings, task: Task) -> None:
+def save_model(
+    path: Path, halves: Halves, settings: ModelSettings, task: Task, threshold: Threshold | None = None
+) -> None:
     """Write or replace `path`. The same weights always give the same bytes."""
     model = settings.only(ModelSettings, model=absolute_reference(settings.model))
     frozen = halves.frozen.digest if halves.frozen else ""
-    header = Header(format=migrations.FORMATS["model"], model=model, task=task, frozen=frozen)
-    write_atomically(Path(path), save(_tensors(_joined(halves)), {_METADATA_KEY: header.model_dump_json()}))
+    header = Header(
+        format=migrations.FORMATS["model"], model=model, task=task, frozen=frozen, threshold=threshold
+    )
+    _write(Path(path), header, _tensors(_joined(halves)))
+
+
+def store_threshold(path: Path, threshold: Threshold | None) -> None:
+    header, tensors = read_model(path)
+    if header.threshold != threshold:
+        _write(path, header.model_copy(update={"threshold": threshold}), tensors)
+
+
+def _write(path: Path, header: Header, tensors: Weights) -> None:
+    write_atomically(path, save(tensors, {_METADATA_KEY: header.model_dump_json()}))
 
 
 def save_backbone(run: Path, halves: Halves, settings: ModelSettings, task: Task) -> None:

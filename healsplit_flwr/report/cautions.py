@@ -1,12 +1,16 @@
 """What the terminal and the report say of rounds that did not go as a user would assume."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.report.camps import describe_camps
 from healsplit_flwr.runs.findings import findings_cautions
+from healsplit_flwr.runs.folder import SCORES, RunFolder
+from healsplit_flwr.runs.thresholds import Goal, current_choice
 
+_MOST_NAMED = 8
 NO_BETTER_THAN_CHANCE = "The model is no better than chance on the coordinator's validation data."
 
 
@@ -33,3 +37,25 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
         )
     texts += findings_cautions(summary["findings"]) if summary.get("findings", {}).get("sites") else []
     return [text for text in texts if text]
+
+
+def answer_cautions(folder: RunFolder) -> list[str]:
+    """Of classes that the model never answers with, and of a threshold that it could not be given."""
+    scores = folder.read_json(SCORES) or {"classes": [], "confusion": []}
+    if current_choice(folder, scores):
+        return []
+    texts, rows = [], scores["confusion"]
+    if goal := Goal.stored(folder):
+        texts.append(f"The last model has no threshold: none has a {goal.score} of {goal.least:.1%}.")
+    columns = zip(scores["classes"], rows, zip(*rows, strict=True), strict=True)
+    if never := {name: sum(true) for name, true, answered in columns if any(true) and not any(answered)}:
+        names = ", ".join(map(repr, list(never)[:_MOST_NAMED]))
+        names += f" or {len(never) - _MOST_NAMED} more classes" * (len(never) > _MOST_NAMED)
+        command = shlex.join(["healsplit", "threshold", str(folder.path), "--sensitivity", "0.8"])
+        texts.append(
+            f"The model never predicts {names}, which {sum(never.values()):,} of the "
+            f"{sum(map(sum, rows)):,} test samples belong to."
+            + f" A threshold changes that, for example: {command}"
+            * ("thresholds" in scores)
+        )
+    return texts

@@ -27,7 +27,7 @@ def curves(rounds: pd.DataFrame, names: Mapping[str, str], unit: str, figure: Fi
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if unit == "share":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(axes)
+    legend(axes)
 
 
 def confusion(counts: pd.DataFrame, figure: Figure) -> None:
@@ -83,7 +83,7 @@ def tas_distribution(snapshot: Mapping[str, Any], figure: Figure) -> None:
     axes.set(xlabel="topological anomaly score", ylabel="samples", yscale="log")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("")
-    _legend(axes)
+    legend(axes)
 
 
 def smashed_view(points: Mapping[str, Sequence[Sequence[float]]], figure: Figure) -> None:
@@ -93,7 +93,7 @@ def smashed_view(points: Mapping[str, Sequence[Sequence[float]]], figure: Figure
             x, y = np.transpose(points[kind])
             axes.scatter(x, y, s=14, color=color, marker=marker, alpha=0.6, linewidths=0.8, label=kind)
     axes.set(xlabel="first principal axis", ylabel="second principal axis")
-    _legend(axes)
+    legend(axes)
 
 
 def by_class(rounds: pd.DataFrame, classes: Sequence[str], figure: Figure) -> None:
@@ -113,9 +113,9 @@ def by_class(rounds: pd.DataFrame, classes: Sequence[str], figure: Figure) -> No
         axes.set_xticks(places, labels, rotation=40 * slanted, ha="right" if slanted else "center")
     axes.set(xlabel="declared label", ylabel="of its samples", ylim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(axes)
+    legend(axes)
 
 
-def _legend(axes: Axes) -> None:
+def legend(axes: Axes) -> None:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0.2)

@@ -3,9 +3,10 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import jinja2
 import matplotlib
@@ -35,28 +36,42 @@ _TEMPLATE = """<!doctype html>
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 1180px;
        margin: 2rem auto; padding: 0 1rem; }
 h1 { font-size: 1.6rem; margin-bottom: .2rem; overflow-wrap: anywhere; }
-h2 { font-size: 1.1rem; margin: 1.6rem 0 .1rem; }
-p, dt { color: #555; margin: .1rem 0 .6rem; }
+h3 { font-size: 1.1rem; margin: 1.6rem 0 .1rem; }
+p, dt { overflow-wrap: anywhere; color: #555; margin: .1rem 0 .6rem; }
 dl { display: flex; flex-wrap: wrap; gap: .7rem; margin: 1.2rem 0; }
 dl div { background: #f2f5f7; border-radius: 6px; padding: .6rem 1rem; }
 dt { font-size: .85rem; margin: 0; } dd { font-size: 1.4rem; font-weight: 600; margin: 0; }
-main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 480px), 1fr)); gap: 0 2rem; }
-section { overflow-x: auto; } .wide { grid-column: 1 / -1; } img { max-width: 100%; }
+dd.note { font-size: .8rem; font-weight: 400; color: #555; }
+.chapter { font-size: 1.3rem; margin-top: 2.6rem; padding-top: .8rem; border-top: 2px solid #1c1c1c; }
+.warning { color: #1c1c1c; background: #fff4e0; border-left: 4px solid #e69f00; padding: .5rem .8rem; }
+.parts { display: grid; grid-template-columns: repeat(6, minmax(0, 1fr)); gap: 0 2rem; }
+section { grid-column: 1 / -1; } img { max-width: 100%; } .scroll { overflow-x: auto; }
+@media (min-width: 900px) {
+  .half { grid-column: span 3; } .third { grid-column: span 2; }
+  section { display: grid; grid-row: span 3; grid-template: subgrid / minmax(0, 1fr); align-items: start; }
+}
+@media (max-width: 899px) {
+  .parts { gap: 0; } dl div { flex: 1 1 7rem; } .whole img { min-width: 760px; }
+}
 table { border-collapse: collapse; font-size: .85rem; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; padding: .25rem .6rem; border-bottom: 1px solid #ddd; }
 .short { white-space: nowrap; }
 </style></head><body>
 <h1>{{ report.title }}</h1><p>{{ report.lead }}</p>
-<dl>{% for name, value in report.facts.items() %}<div><dt>{{ name }}</dt><dd>{{ value }}</dd></div>
-{% endfor %}</dl><main>
-{% for part in report.sections %}<section{% if part.wide or part.table is not none %} class="wide"{% endif %}>
-<h2>{{ part.title }}</h2><p>{{ part.note }}</p>
+{% for text in report.warnings %}<p class="warning">{{ text }}</p>{% endfor %}<main>
+{% for chapter in report.chapters if chapter.facts or chapter.sections %}
+{% if chapter.title %}<h2 class="chapter">{{ chapter.title }}</h2><p>{{ chapter.note }}</p>{% endif %}
+{% if chapter.facts %}<dl>{% for fact in chapter.facts %}
+<div><dt>{{ fact.name }}</dt><dd>{{ fact.value }}</dd><dd class="note">{{ fact.note }}</dd></div>
+{% endfor %}</dl>{% endif %}<div class="parts">
+{% for part in chapter.sections %}<section class="{{ part.span or ('half' if part.draw else 'whole') }}">
+<h3>{{ part.title }}</h3><p>{{ part.note }}</p><div class="scroll">
 {% if part.draw %}<img alt="{{ part.title }}" src="data:image/svg+xml;base64,{{ images[part.name] }}">
 {% else %}<table><tr>{% for name in part.table.columns %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for row in part.table.to_numpy() %}<tr>{% for cell in row %}
-<td{% if cell | string | length < 24 %} class="short"{% endif %}>{{ cell }}</td>{% endfor %}</tr>
-{% endfor %}</table>{% endif %}</section>
-{% endfor %}</main></body></html>
+<td{% if cell | string | length < 28 %} class="short"{% endif %}>{{ cell }}</td>{% endfor %}</tr>
+{% endfor %}</table>{% endif %}</div></section>
+{% endfor %}</div>{% endfor %}</main></body></html>
 """
 
 
@@ -69,23 +84,38 @@ class Section:
     note: str
     draw: Callable[[Figure], None] | None = None
     table: pd.DataFrame | None = None
-    wide: bool = False
+    span: Literal["", "third", "half", "whole"] = ""
+    """Of a wide screen. By default a figure takes half, and a table the whole."""
+
+
+class Fact(NamedTuple):
+    name: str
+    value: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Chapter:
+    title: str
+    note: str
+    facts: list[Fact]
+    sections: list[Section]
 
 
 @dataclass(frozen=True)
 class Report:
     title: str
     lead: str
-    facts: dict[str, str]
-    sections: list[Section]
+    chapters: list[Chapter]
     data: dict[str, pd.DataFrame] = field(default_factory=dict)
     """Unrounded numbers, written as CSV only."""
+    warnings: Sequence[str] = ()
 
 
 def write_page(report: Report, folder: Path) -> Path:
     files = {f"{name}.csv": as_csv(table).encode() for name, table in report.data.items()}
     images = {}
-    for section in report.sections:
+    for section in (section for chapter in report.chapters for section in chapter.sections):
         if section.draw:
             files |= {f"{section.name}.{kind}": data for kind, data in _render(section.draw).items()}
             images[section.name] = base64.b64encode(files[f"{section.name}.svg"]).decode()

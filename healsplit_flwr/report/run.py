@@ -9,9 +9,10 @@ from healsplit_flwr.config.attack_names import spelled_out
 from healsplit_flwr.config.sources import every_value
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report import figures
-from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, cautions
-from healsplit_flwr.report.page import Report, Section
-from healsplit_flwr.runs.breakdown import class_table, confusion_table, site_table
+from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, answer_cautions, cautions
+from healsplit_flwr.report.page import Chapter, Fact, Report, Section
+from healsplit_flwr.report.scoring import score_facts, score_sections
+from healsplit_flwr.runs.breakdown import confusion_table
 from healsplit_flwr.runs.findings import describe_rate, describe_scores, ranked_sites
 from healsplit_flwr.runs.folder import METRICS, SNAPSHOT, VERDICTS, Line, RunFolder
 from healsplit_flwr.runs.scores import ratio, summarize
@@ -22,6 +23,12 @@ _SCORES = {
     "balanced_accuracy": "balanced",
     "attack_success_rate": "backdoor success",
 }
+_LOSSES = {
+    "train_loss": "training",
+    "log_loss": "test",
+    "validation_log_loss": "validation",
+    "validation_tolerant_loss": "tolerant",
+}
 
 
 def describe_run(folder: RunFolder) -> Report:
@@ -30,39 +37,8 @@ def describe_run(folder: RunFolder) -> Report:
         raise HealSplitError(f"{folder.path} has finished no round, so there is nothing to report.")
     lines = [line for line in folder.lines(VERDICTS) if line["round"] <= len(metrics)]
     rounds, verdicts = pd.json_normalize(metrics), pd.DataFrame(lines)
-    summary = summarize(metrics, lines, inspects_samples="by_class.samples" in rounds)
-
-    learning = partial(figures.curves, rounds, _SCORES, "share")
-    loss = partial(figures.curves, rounds, {"train_loss": "all clients"}, "cross-entropy")
-    sections = [
-        Section("accuracy", "Learning", "The global model after each scored round.", learning),
-        Section("loss", "Training loss", "On what was sent, poison included.", loss),
-        Section(
-            "verdicts",
-            "Verdicts",
-            "A repaired client had labels corrected or some samples left out. A healed client's replica "
-            "was trained again without its flagged samples. White is not invited.",
-            partial(figures.verdict_map, verdicts),
-            wide=True,
-        ),
-        *_score_sections(folder),
-        *_defense_sections(rounds, folder.read_json(SNAPSHOT) or {}),
-    ]
-    if (findings := (folder.summary() or {}).get("findings")) and findings["sites"]:
-        table = pd.DataFrame.from_dict(findings["sites"], orient="index").rename_axis("client")
-        table = table.loc[ranked_sites(findings["sites"])].reset_index()
-        table["wrong labels"] = [describe_rate(findings, name) for name in table["client"]]
-        table = table.assign(share=table["share"].map("{:.1%}".format)).rename(columns={"share": "dirty"})
-        sections.append(Section("findings", "Findings", describe_scores(findings["scores"]), table=table))
-    if len(suspects := _suspects(verdicts)):
-        sections.append(Section("suspects", "Clients that were not always kept", "", table=suspects))
-    defaults = every_value(Settings(out=settings.out))
-    changed = [
-        (key, str(value)) for key, value in every_value(settings).items() if value != defaults.get(key)
-    ]
-    if changed:
-        table = pd.DataFrame(changed, columns=["setting", "value"])
-        sections.append(Section("settings", "Settings", "Those that differ from the defaults.", table=table))
+    summary = folder.summary() or summarize(metrics, lines, inspects_samples="by_class.samples" in rounds)
+    latest = next((line for line in reversed(metrics) if "accuracy" in line), {})
 
     attack = "no attack" if settings.attack == "none" else f"attack {spelled_out(settings.attack)}"
     lead = (
@@ -70,50 +46,90 @@ def describe_run(folder: RunFolder) -> Report:
         f"{verdicts['client'].nunique()} clients, {attack}, "
         f"{len(metrics)} of {settings.rounds} rounds."
     )
-    lead = " ".join(
-        [
-            *[NO_BETTER_THAN_CHANCE] * bool(summary["no_better_than_chance"]),
-            lead,
-            *cautions(folder.summary() or summary),
-        ]
-    )
-    if summary["clients"]["attackers"] is None:
-        lead += " Which sites or samples are really bad is unknown."
     if settings.defense.observe_only:
         lead += " Observe-only: the verdicts changed nothing."
-    return Report(f"Run {folder.path.name}", lead, _facts(summary), sections, {"rounds": rounds})
+    warnings = [NO_BETTER_THAN_CHANCE] * bool(summary["no_better_than_chance"])
+    chapters = [
+        _model_chapter(folder, latest),
+        _sites_chapter(summary, verdicts),
+        _research_chapter(folder, summary, rounds),
+    ]
+    warnings += [*answer_cautions(folder), *cautions(summary)]
+    return Report(f"Run {folder.path.name}", lead, chapters, {"rounds": rounds}, warnings)
 
 
-def _facts(summary: Line) -> dict[str, str]:
-    substitutes = summary["substitutes"]
-    shares = {
-        "Accuracy": summary.get("accuracy"),
-        "Balanced": summary.get("balanced_accuracy"),
-        "Majority class": summary.get("majority_rate"),
-        "Backdoor success": summary.get("attack_success_rate"),
-        "Attackers caught": summary["clients"]["attackers_caught"],
-        "Honest suspected": summary["clients"]["honest_suspected"],
-        "Precision": summary["detection"]["precision"],
-        "Recall": summary["detection"]["recall"],
+def _model_chapter(folder: RunFolder, latest: Line) -> Chapter:
+    tested = int(confusion_table(folder).to_numpy().sum())
+    note = f"After round {latest.get('round')}, on {f'{tested:,}' if tested else 'the'} test samples."
+    if positive := latest.get("positive_class"):
+        note += f" The class to find is {positive!r}."
+    note += " A range is a 95% interval." * bool(latest.get("intervals"))
+    facts = score_facts(latest) + _shares({"Backdoor success": latest.get("attack_success_rate")})
+    return Chapter("How good the model is", note, facts, score_sections(folder, latest))
+
+
+def _sites_chapter(summary: Line, verdicts: pd.DataFrame) -> Chapter:
+    sections = []
+    if (findings := summary.get("findings")) and findings["sites"]:
+        table = pd.DataFrame.from_dict(findings["sites"], orient="index").rename_axis("client")
+        table = table.loc[ranked_sites(findings["sites"])].reset_index()
+        table["wrong labels"] = [describe_rate(findings, name) for name in table["client"]]
+        table = table.assign(share=table["share"].map("{:.1%}".format)).rename(columns={"share": "dirty"})
+        note = f"Each sample counts once, as judged at the run's end. {describe_scores(findings['scores'])}"
+        sections.append(Section("findings", "Findings", note, table=table))
+    if len(suspects := _suspects(verdicts)):
+        note = "A sample that is flagged or corrected in ten rounds counts ten times."
+        sections.append(Section("suspects", "Clients that were not always kept", note, table=suspects))
+    note = (
+        "A repaired client had labels corrected or some samples left out. A healed client's replica "
+        "was trained again without its flagged samples. White is not invited."
+    )
+    sections.append(
+        Section("verdicts", "Verdicts", note, partial(figures.verdict_map, verdicts), span="whole")
+    )
+    repairs = {
         "Labels corrected": summary["repairs"]["labels_changed"] or None,
         "Samples left out": summary["repairs"]["samples_left_out"] or None,
         "Not judged": summary["detection"]["unjudged"] or None,
+    }
+    note = "Which sites or samples are really bad is unknown." * (summary["clients"]["attackers"] is None)
+    return Chapter(
+        "The sites and their data", note, _shares(repairs, "of an average round's samples"), sections
+    )
+
+
+def _research_chapter(folder: RunFolder, summary: Line, rounds: pd.DataFrame) -> Chapter:
+    clients, detection, substitutes = summary["clients"], summary["detection"], summary["substitutes"]
+    judged = {
+        "Attackers caught": clients["attackers_caught"],
+        "Honest suspected": clients["honest_suspected"],
+    }
+    summed = {
+        "Precision of flags": detection["precision"],
+        "Recall of poison": detection["recall"],
         "Substitutes accepted": ratio(substitutes["accepted"], substitutes["generated"]),
     }
-    return {name: f"{value:.1%}" for name, value in shares.items() if value is not None}
+    learning = partial(figures.curves, rounds, _SCORES, "share")
+    loss = partial(figures.curves, rounds, _LOSSES, "log loss")
+    note = "The training loss is on what was sent, poison included."
+    if "validation_tolerant_loss" in rounds:
+        note += " The tolerant loss allows for wrong validation labels."
+    sections = [
+        Section("accuracy", "Learning", "The global model after each scored round.", learning),
+        Section("loss", "Loss", note, loss),
+        *_defense_sections(rounds, folder.read_json(SNAPSHOT) or {}),
+    ]
+    settings = folder.settings()
+    defaults = every_value(Settings(out=settings.out))
+    if changed := [(key, str(v)) for key, v in every_value(settings).items() if v != defaults.get(key)]:
+        table = pd.DataFrame(changed, columns=["setting", "value"])
+        sections.append(Section("settings", "Settings", "Those that differ from the defaults.", table=table))
+    facts = _shares(judged, "of their rounds") + _shares(summed, "summed over rounds")
+    return Chapter("For researchers", "How training and the defense went.", facts, sections)
 
 
-def _score_sections(folder: RunFolder) -> list[Section]:
-    if not (confusion := confusion_table(folder)).to_numpy().any():
-        return []
-    note = "On the test samples, after the last scored round."
-    sections = [Section("confusion", "Confusion matrix", note, partial(figures.confusion, confusion))]
-    for name, table in (("class", class_table(folder)), ("site", site_table(folder))):
-        if len(table):
-            shares = table.drop(columns="test_samples").map(lambda v: "" if pd.isna(v) else f"{v:.1%}")
-            shown = shares.assign(**{"test samples": table["test_samples"]}).reset_index()
-            sections.append(Section(f"by-{name}", f"Scores by {name}", note, table=shown))
-    return sections
+def _shares(shares: dict[str, float | None], note: str = "") -> list[Fact]:
+    return [Fact(name, f"{value:.1%}", note) for name, value in shares.items() if value is not None]
 
 
 def _defense_sections(rounds: pd.DataFrame, snapshot: Line) -> list[Section]:
@@ -126,7 +142,7 @@ def _defense_sections(rounds: pd.DataFrame, snapshot: Line) -> list[Section]:
         sections.append(Section("smashed", "Smashed data", "Some samples of the last round.", draw))
     if "by_class.samples" in rounds:
         draw = partial(figures.by_class, rounds, snapshot.get("classes", ()))
-        sections.append(Section("classes", "Detection by class", "Over all rounds.", draw))
+        sections.append(Section("classes", "Detection by class", "Summed over rounds.", draw))
     if "teachers.vanilla" in rounds:
         teachers = {"teachers.vanilla": "vanilla teacher", "teachers.debiasing": "AD teacher"}
         draw = partial(figures.curves, rounds, teachers, "weight")
@@ -143,8 +159,8 @@ def _defense_sections(rounds: pd.DataFrame, snapshot: Line) -> list[Section]:
 
 def _suspects(verdicts: pd.DataFrame) -> pd.DataFrame:
     lines = verdicts[verdicts["outcome"] != "kept"].groupby("client")
-    table = pd.DataFrame({"rounds": lines.size(), "samples flagged": lines["flagged"].sum()})
-    table["labels corrected"] = lines["relabeled"].sum()
+    table = pd.DataFrame({"rounds": lines.size(), "flagged, summed over rounds": lines["flagged"].sum()})
+    table["corrected, summed over rounds"] = lines["relabeled"].sum()
     if "attacker" in verdicts:
         table["truth"] = lines["attacker"].any().map({True: "attacker", False: "honest"})
     table["latest reason"] = lines["reason"].last()

@@ -9,12 +9,13 @@ from matplotlib.figure import Figure
 from healsplit_flwr.config.attack_names import meanings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report.cells import read_cells
-from healsplit_flwr.report.page import Report, Section
+from healsplit_flwr.report.page import Chapter, Fact, Report, Section
 from healsplit_flwr.runs.sweep import SweepFolder
 
 _WIDEST_GAP = 10
 _DETECTION = {
     "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
     "clients.attackers_caught": "attackers caught",
     "clients.honest_suspected": "honest suspected",
     "detection.precision": "precision",
@@ -44,7 +45,7 @@ def describe_sweep(sweep: SweepFolder) -> Report:
             "Strategies by attack",
             "Mean test accuracy in percent. The color is the gap to the best result on the same data set.",
             partial(_heat_map, means, best),
-            wide=True,
+            span="whole",
         ),
         Section(
             "worst-case",
@@ -75,12 +76,12 @@ def describe_sweep(sweep: SweepFolder) -> Report:
         lead += f" In {undefended} cells, rounds with too few clients were averaged undefended."
     if legend := meanings(" ".join(cell.settings().attack for cell in finished)):
         lead += f" The attacks are {legend}."
-    facts = {
-        "Cells finished": f"{len(finished)} of {len(sweep.cells())}",
-        "Strategies": str(means.shape[1]),
-        "Settings": str(len(means)),
-    }
-    return Report(f"Sweep {sweep.path.name}", lead, facts, sections, {"cells": cells})
+    facts = [
+        Fact("Cells finished", f"{len(finished)} of {len(sweep.cells())}"),
+        Fact("Strategies", str(means.shape[1])),
+        Fact("Settings", str(len(means))),
+    ]
+    return Report(f"Sweep {sweep.path.name}", lead, [Chapter("", "", facts, sections)], {"cells": cells})
 
 
 def _spread(values: pd.Series) -> str:

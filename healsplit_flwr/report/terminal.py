@@ -10,9 +10,18 @@ from rich.console import Console
 from rich.text import Text
 
 from healsplit_flwr.errors import printable
-from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, cautions
+from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, answer_cautions, cautions
+from healsplit_flwr.report.wording import (
+    headline,
+    label_of,
+    ordered_scores,
+    percent,
+    threshold_lines,
+    with_interval,
+)
 from healsplit_flwr.runs.findings import FINDINGS, describe_rate, describe_scores, ranked_sites
-from healsplit_flwr.runs.folder import VERDICTS, Line, RunFolder
+from healsplit_flwr.runs.folder import SCORES, VERDICTS, Line, RunFolder
+from healsplit_flwr.runs.thresholds import current_choice
 
 _MOST_NAMED = 12
 _MUCH_UNJUDGED = 0.05
@@ -72,8 +81,20 @@ def progress(total: int, unit: str, *, shown: bool = True) -> Iterator[Callable[
         yield show
 
 
-def percent(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.1%}"
+def _score_lines(summary: Line) -> list[str]:
+    """The line with the score that suits the data comes first."""
+    plain, balanced = percent(summary["accuracy"]), percent(summary["balanced_accuracy"])
+    majority = f"the majority class alone would score {percent(summary['majority_rate'])}"
+    lines = {"accuracy": f"Accuracy     {plain} (balanced {balanced}; {majority})"}
+    if ordered_scores(summary)[:1] == ["balanced_accuracy"]:
+        lines["accuracy"] = f"Balanced     {balanced} (plain accuracy {plain}; {majority})"
+    sought = f" for {summary['positive_class']!r}" if "positive_class" in summary else ""
+    for key, beside, end in (("auc", "average_precision", sought), ("log_loss", "calibration_error", "")):
+        if own := with_interval(key, summary):
+            lines[key] = (
+                f"{label_of(key):<13}{own}; {label_of(beside).lower()} {with_interval(beside, summary)}{end}"
+            )
+    return [lines[key] for key in dict.fromkeys([*ordered_scores(summary), "accuracy"]) if key in lines]
 
 
 def show_summary(folder: RunFolder) -> None:
@@ -82,15 +103,14 @@ def show_summary(folder: RunFolder) -> None:
     clients, substitutes = summary["clients"], summary["substitutes"]
     if summary["no_better_than_chance"]:
         say(NO_BETTER_THAN_CHANCE, style="bold red")
-    say(
-        f"Accuracy     {percent(summary['accuracy'])} (balanced {percent(summary['balanced_accuracy'])}; "
-        f"the majority class alone would score {percent(summary['majority_rate'])})",
-        style="bold",
-    )
+    for place, line in enumerate(_score_lines(summary)):
+        say(line, style=None if place else "bold")
+    if choice := current_choice(folder, folder.read_json(SCORES)):
+        say("\n".join(threshold_lines(choice)))
     if (best := summary.get("best")) and best["round"] != summary["rounds"]:
         say(
-            f"Best round   {best['round']}, with {percent(best['validation_accuracy'])} on validation data "
-            f"and {percent(best['accuracy'])} on test data; export and predict take --best"
+            f"Best round   {best['round']} by the validation data, with {headline(best)} on test data; "
+            "export and predict take --best"
         )
     if "attack_success_rate" in summary:
         say(f"Backdoor     succeeds on {percent(summary['attack_success_rate'])} of triggered images")
@@ -115,16 +135,16 @@ def show_summary(folder: RunFolder) -> None:
         say(f"  and {len(ranked) - _MOST_NAMED} more in {VERDICTS}")
     if substitutes["generated"]:
         say(
-            "Substitutes  {generated:,} generated, {accepted:,} accepted, {trained_on:,} trained on".format(
-                **substitutes
-            )
+            "Substitutes  {generated:,} generated, {accepted:,} accepted, {trained_on:,} trained on, "
+            "summed over rounds".format(**substitutes)
         )
     if any((repairs := summary["repairs"]).values()) and "findings" not in summary:
         say(
             f"Repairs      {percent(repairs['labels_changed'])} of the labels corrected, "
-            f"{percent(repairs['samples_left_out'])} of the samples left out as corrupt or doubtful"
+            f"{percent(repairs['samples_left_out'])} of the samples left out as corrupt or doubtful, "
+            "in an average round"
         )
-    warn(cautions(summary))
+    warn([*answer_cautions(folder), *cautions(summary)])
     if (unjudged := summary["detection"]["unjudged"] or 0) > _MUCH_UNJUDGED:
         warn([f"{unjudged:.0%} of the samples were not judged: too few other clients hold their labels."])
     if folder.settings().defense.observe_only:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from healsplit_flwr.runs.decisions import NAMES
 from healsplit_flwr.runs.folder import SCORES, RunFolder
 
 
@@ -22,5 +23,5 @@ def class_table(folder: RunFolder) -> pd.DataFrame:
 
 def site_table(folder: RunFolder) -> pd.DataFrame:
     sites = (folder.read_json(SCORES) or {}).get("sites", {})
-    table = pd.DataFrame.from_dict(sites, orient="index", columns=["test_samples", "accuracy"])
-    return table.astype({"accuracy": float}).rename_axis("client")
+    table = pd.DataFrame.from_dict(sites, orient="index", columns=["test_samples", "accuracy", *NAMES])
+    return table.astype(dict.fromkeys(("accuracy", *NAMES), float)).rename_axis("client")

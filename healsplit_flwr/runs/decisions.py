@@ -7,7 +7,6 @@ takes one sort and no random draw. It covers the luck of the test samples, not t
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 NAMES = ("auc", "average_precision", "log_loss", "calibration_error")
 BINS = 10
@@ -55,13 +54,28 @@ def claims(probabilities: np.ndarray, labels: np.ndarray, positive: int) -> tupl
     return probabilities.max(1), labels == probabilities.argmax(1)
 
 
-def bins_of(claimed: np.ndarray) -> np.ndarray:
+def bins_of(claimed: np.ndarray, bins: int = BINS) -> np.ndarray:
     """Bins of equal counts: of equal widths, one would hold nearly all samples of a rare outcome."""
-    return np.searchsorted(np.percentile(claimed, np.linspace(0, 100, BINS + 1))[1:-1], claimed)
+    return np.searchsorted(np.percentile(claimed, np.linspace(0, 100, bins + 1))[1:-1], claimed)
 
 
 def losses(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return -np.log(probabilities[np.arange(len(labels)), labels].clip(_EPSILON, 1 - _EPSILON))
+
+
+def tolerant_loss(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The log loss if some share of the labels was drawn at random, for the share that fits best.
+
+    Wrong labels punish a model for being sure and right, so their plain log loss favors an untrained one.
+    """
+    from scipy.optimize import minimize_scalar
+
+    own, by_chance = np.exp(-losses(probabilities, labels)), np.bincount(labels)[labels] / len(labels)
+
+    def loss(wrong: float) -> float:
+        return float(-np.log((1 - wrong) * own + wrong * by_chance).mean())
+
+    return min(loss(0), float(minimize_scalar(loss, bounds=(0, 1)).fun))
 
 
 def share(value: float, trials: float, quantile: float = 1.96) -> Estimate:
@@ -127,4 +141,6 @@ def _calibration_error(claimed: np.ndarray, true: np.ndarray) -> Estimate:
 
 
 def _quantile(samples: int) -> float:
+    from scipy.special import stdtrit  # It would slow down `--help`.
+
     return float(stdtrit(max(samples - 1, 1), 0.975))

@@ -25,7 +25,7 @@ from healsplit_flwr.support.paths import user_path
 
 METRICS, VERDICTS, SNAPSHOT = "metrics.jsonl", "verdicts.jsonl", "snapshot.json"
 MODEL, BEST, SCORES = "model.safetensors", "best.safetensors", "scores.json"
-LEDGER = "samples.json"
+LEDGER, BEST_SCORES, THRESHOLD = "samples.json", "best-scores.json", "threshold.json"
 _PACKAGES = "healsplit-flwr flwr ray torch torchvision numpy scipy grpcio timm transformers"
 
 Line = dict[str, Any]
@@ -101,6 +101,10 @@ class RunFolder:
     def id(self) -> str:
         """By this a site tells a resumed run from a new one."""
         return migrations.run_id(self.read_json("run.json") or {})
+
+    @property
+    def ranks_by_loss(self) -> bool:
+        return migrations.ranks_by_loss(self._format)
 
     @property
     def _format(self) -> int:

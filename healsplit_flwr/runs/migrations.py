@@ -63,6 +63,11 @@ def run_id(header: Stored) -> str:
     return str(header.get("id", header.get("created")))
 
 
+def ranks_by_loss(run_format: int) -> bool:
+    """Up to format 2, the best round was that of the highest validation accuracy."""
+    return run_format > 2
+
+
 def log_line(run_format: int, line: Stored) -> Stored:
     """A line of metrics.jsonl or verdicts.jsonl."""
     if run_format > 1 or "outcome" not in line:

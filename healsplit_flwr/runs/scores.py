@@ -2,17 +2,24 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from healsplit_flwr.config.server import MIN_CLIENTS
+from healsplit_flwr.runs.decisions import NAMES
 from healsplit_flwr.runs.folder import Line, now
 from healsplit_flwr.types import Verdict
 
 Truth = Mapping[str, Mapping[int, int]]
 """A round's attackers, each with the position and the declared label of the samples that it poisoned."""
 _FEW_REPAIRS = 0.02
+_RANKED = "validation_tolerant_loss"
+_LATEST = (
+    *("accuracy", "balanced_accuracy", "majority_rate", *NAMES, "intervals", "positive_class"),
+    *("validation_accuracy", "validation_log_loss", _RANKED, "attack_success_rate"),
+)
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -51,10 +58,26 @@ def breakdown(classes: Sequence[str], confusion: np.ndarray, sites: Mapping[str,
     return {"classes": list(classes), "confusion": confusion.tolist(), "sites": scored}
 
 
-def best_round(metrics: Sequence[Line]) -> Line | None:
-    """The latest of the rounds with the highest validation accuracy."""
+def best_round(metrics: Sequence[Line], *, by_loss: bool = True) -> Line | None:
+    """Each round takes the place of the best so far, unless it does worse on the validation data.
+
+    The loss decides while the accuracies lie within a standard error. Where wrong labels follow a pattern,
+    even the tolerant loss favors a model that has learned little, and the accuracy does not.
+    """
+
+    def better(best: Line, line: Line) -> Line:
+        accuracy, losses = best["validation_accuracy"], (best.get(_RANKED), line.get(_RANKED))
+        gain = line["validation_accuracy"] - accuracy
+        if (
+            by_loss
+            and None not in losses
+            and gain**2 <= accuracy * (1 - accuracy) / best["validation_samples"]
+        ):
+            gain = best[_RANKED] - line[_RANKED]
+        return line if gain >= 0 else best
+
     scored = [line for line in metrics if line.get("validation_accuracy") is not None]
-    return max(scored, key=lambda line: (line["validation_accuracy"], line["round"]), default=None)
+    return reduce(better, scored) if scored else None
 
 
 def verdict_lines(
@@ -131,16 +154,17 @@ def nested(flat: Mapping[str, Any]) -> Line:
     return line
 
 
-def summarize(metrics: Sequence[Line], verdicts: Sequence[Line], *, inspects_samples: bool) -> Line:
+def summarize(
+    metrics: Sequence[Line], verdicts: Sequence[Line], *, inspects_samples: bool, by_loss: bool = True
+) -> Line:
     last = metrics[-1]
 
     def total(table: str, key: str) -> float:
         return sum(line.get(table, {}).get(key, 0) for line in metrics)
 
-    scores = ("accuracy", "balanced_accuracy", "majority_rate", "validation_accuracy", "attack_success_rate")
-    summary = {"rounds": last["round"], **{key: last[key] for key in scores if key in last}}
-    if best := best_round(metrics):
-        summary["best"] = {key: best.get(key) for key in ("round", "validation_accuracy", "accuracy")}
+    summary = {"rounds": last["round"], **{key: last[key] for key in _LATEST if key in last}}
+    if best := best_round(metrics, by_loss=by_loss):
+        summary["best"] = {"round": best["round"]} | {key: best[key] for key in _LATEST if key in best}
     summary["rounds_discarded"] = sum("model_discarded" in line for line in metrics)
     finished = Counter(line["round"] for line in verdicts if inspects_samples and line["outcome"] != "failed")
     unguarded = {line["round"] for line in metrics if "unguarded" in line}

@@ -13,6 +13,7 @@ from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report import terminal
 from healsplit_flwr.report.cautions import is_overrun
+from healsplit_flwr.report.wording import headline
 from healsplit_flwr.runs.folder import METRICS, MODEL, RunFolder, fresh_path, resume_command
 from healsplit_flwr.runtime.flower import flwr_run
 
@@ -142,8 +143,8 @@ def _play(folder: RunFolder, plan: "Plan | None", deployment: Path | None, progr
         def tick() -> None:
             show = begin()
             lines = folder.lines(METRICS)
-            scored = [line["accuracy"] for line in lines if line.get("accuracy") is not None]
-            show(len(lines), f"accuracy {scored[-1]:.1%}" if scored else "")
+            scored = [line for line in lines if line.get("accuracy") is not None]
+            show(len(lines), headline(scored[-1]) if scored else "")
 
         try:
             flwr_run({"resume": str(folder.path)}, coordinator or settings, log=log, tick=tick)

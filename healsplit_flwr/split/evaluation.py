@@ -1,7 +1,8 @@
-"""Counting a model's answers."""
+"""A model's answers."""
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,12 +17,13 @@ def batches(data: Samples, size: int) -> Iterator[tuple[Tensor, Tensor]]:
 
 
 @torch.no_grad()
-def answers(
+def probabilities(
     model: nn.Module, data: Samples, *, transform: Callable[[Tensor], Tensor] | None = None
-) -> Tensor:
-    """The class that the model gives each sample."""
+) -> np.ndarray:
+    """(samples, classes) in float64, so that sure answers still differ. Without samples it is (0, 1)."""
     model.eval()
-    parts = [torch.empty(0, dtype=torch.int64)]
-    for inputs, _ in batches(data, BATCH_SIZE):  # A model may squeeze a batch of one.
-        parts.append(model(transform(inputs) if transform else inputs).reshape(len(inputs), -1).argmax(1))
-    return torch.cat(parts)
+    logits = [
+        model(transform(inputs) if transform else inputs).reshape(len(inputs), -1)  # A half may squeeze.
+        for inputs, _ in batches(data, BATCH_SIZE)
+    ]
+    return torch.cat(logits).double().softmax(1).numpy() if logits else np.empty((0, 1))

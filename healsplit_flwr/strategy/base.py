@@ -51,6 +51,8 @@ class SplitStrategy(Strategy):
         self.report = RoundReport()
         self.confusions: dict[str, dict[str, torch.Tensor]] = {}
         """The latest federated evaluation: for "test" and "validation", each client's confusion matrix."""
+        self.assessment: dict[str, Any] = {}
+        """The main server's scores of that evaluation's probabilities, if it saw any."""
         self._start: Weights = {}
         self._sent: dict[str, Message] = {}
 
@@ -149,6 +151,7 @@ class SplitStrategy(Strategy):
             "test": {name: decode(tally.confusion) for name, tally in finished.items()},
             "validation": {name: decode(tally.validation_confusion) for name, tally in finished.items()},
         }
+        self.assessment = self.federation.control.get(channel.SCORES)
         total = sum(self.confusions["test"].values(), torch.zeros(1, 1))
         return MetricRecord({"accuracy": float(total.trace() / total.sum())}) if total.any() else None
 

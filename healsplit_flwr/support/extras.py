@@ -11,6 +11,7 @@ EXTRAS = {
     "dicom": ("pydicom", "pylibjpeg[openjpeg]", "pyjpegls"),
     "dicom-gpl": ("pylibjpeg[libjpeg]",),
     "excel": ("openpyxl",),
+    "onnx": ("onnx", "onnxscript", "onnxruntime"),
     "parquet": ("pyarrow",),
     "tensorboard": ("tensorboard",),
 }

@@ -24,7 +24,7 @@ SERVER_HALF = "server-half"
 DEFENSE_HISTORY = "defense-history"
 DEFENSE_NETWORKS = "defense-networks"
 ROOT = "root"
-SNAPSHOT = "snapshot"
+SNAPSHOT, SCORES = "snapshot", "scores"
 REPLICA = "replica/"
 
 _PROBES = 10

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -92,7 +93,8 @@ def test_federated_evaluation_scores_the_same_samples_as_central_even_with_suspe
         run_locally(control, how, chosen | {"evaluation": how}) for how in ("central", "federated")
     )
     assert federated.summary()["clients"]["attackers_caught"] == 1
-    assert federated.read_json("scores.json") == central.read_json("scores.json")
+    for table in ("confusion", "sites"):
+        pd.testing.assert_frame_equal(*(getattr(open_run(run.path), table) for run in (central, federated)))
     assert federated.summary()["validation_accuracy"] == central.summary()["validation_accuracy"]
 
 

@@ -125,6 +125,8 @@ def test_an_unfinished_run_continues_and_ends_about_as_well(pair):
     assert result.rounds.index.tolist() == [1, 2, 3, 4]
     assert result.summary["accuracy"] >= released["accuracy"] - ABOUT
     assert result.findings.empty == ("findings" not in released)
+    if "best" in released:
+        assert result.summary["best"]["round"] == result.rounds["validation_accuracy"][::-1].idxmax()
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,9 @@ def test_a_runs_page_stands_alone_and_keeps_names_as_text(run):
     figures = {path.stem for path in (run.path / "report").glob("*.pdf")}
     assert figures == {
         "accuracy",
+        "roc",
+        "precision-recall",
+        "reliability",
         "confusion",
         "loss",
         "verdicts",

@@ -7,7 +7,8 @@ from rich.table import Table
 
 from healsplit_flwr.cli.bench.playing import play_cells, ratios, repeated, spread
 from healsplit_flwr.config import Settings
-from healsplit_flwr.report.terminal import console, percent
+from healsplit_flwr.report.terminal import console
+from healsplit_flwr.report.wording import percent
 from healsplit_flwr.runs.sweep import SweepFolder
 from healsplit_flwr.simulation.benchmark.local import detection_seconds
 from healsplit_flwr.simulation.benchmark.memory import MemoryWatch

@@ -50,7 +50,7 @@ def predict(start, data):
     """The answers, and all that is said."""
     said = []
     found = predictions(Path(), start.halves, start.task, [data], report=said.append, warn=said.append)
-    return [(label, pytest.approx(chance, abs=1e-6)) for _, label, chance in found], " ".join(said)
+    return [(label, pytest.approx(chance, abs=1e-6)) for _, label, chance, _ in found], " ".join(said)
 
 
 def written(path, text):

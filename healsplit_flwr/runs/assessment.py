@@ -1,0 +1,100 @@
+"""All that is kept of a model's probabilities for the held-out samples.
+
+Under federated evaluation the main server computes it, and the coordinator gets nothing else. So nothing in
+it may then stand for a single sample.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from healsplit_flwr.runs.curves import operating_points, ranking_curves, reliability_curve
+from healsplit_flwr.runs.decisions import NAMES, is_scorable, losses, score, tolerant_loss
+from healsplit_flwr.runs.scores import confusion_of
+
+FEWEST_SAMPLES, FEWEST_RARE = 10, 5
+"""Of the sites' samples, no score or step covers fewer, and no ranking fewer outside the largest class."""
+_AFFIRMING = ("1", "true", "yes", "positive")
+
+
+class Predictions(NamedTuple):
+    probabilities: np.ndarray
+    """(samples, classes)"""
+    labels: np.ndarray
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """(true class, predicted class)"""
+        return confusion_of(self.labels, self.probabilities.argmax(1), self.probabilities.shape[1])
+
+    def take(self, rows: Any) -> "Predictions":
+        return Predictions(self.probabilities[rows], self.labels[rows])
+
+    @staticmethod
+    def joined(parts: Sequence["Predictions"]) -> "Predictions":
+        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def positive_class(classes: Sequence[str], sizes: np.ndarray, wanted: str = "") -> int:
+    """Of two classes the `wanted` one, or one with a name such as 1 or yes, or else the rarer."""
+    if wanted:
+        return classes.index(wanted)
+    named = [place for place, name in enumerate(classes) if name.casefold() in _AFFIRMING]
+    return named[0] if len(named) == 1 else int(sizes[1] <= sizes[0])
+
+
+def assess(
+    test: Predictions,
+    validation: Predictions,
+    sites: Mapping[str, Predictions],
+    classes: Sequence[str],
+    *,
+    positive_name: str = "",
+    private: bool = False,
+) -> dict[str, Any]:
+    """The round's `metrics`, the scores of the `sites`, and `details`. Each site has a part of `test`."""
+    fewest = FEWEST_SAMPLES if private else 1
+    sizes = np.bincount(np.r_[test.labels, validation.labels], minlength=len(classes))
+    positive = positive_class(classes, sizes, positive_name) if len(classes) == 2 else 1
+
+    def is_told(part: Predictions) -> bool:
+        return len(part.labels) >= fewest and is_scorable(part.probabilities)
+
+    def is_ranked(part: Predictions) -> bool:
+        rare = len(part.labels) - np.bincount(part.labels, minlength=1).max()
+        return is_told(part) and rare >= (FEWEST_RARE if private else 1)
+
+    def scored(part: Predictions) -> dict[str, Any]:
+        found = score(*part, positive)
+        for name in () if is_ranked(part) else NAMES[:2] if is_told(part) else NAMES:
+            found[name] = None
+            found["intervals"].pop(name, None)
+        return found
+
+    metrics, details = scored(test), {}
+    if is_told(validation):
+        metrics["validation_samples"] = len(validation.labels)
+        metrics["validation_log_loss"] = float(losses(*validation).mean())
+        metrics["validation_tolerant_loss"] = tolerant_loss(*validation)
+    if len(classes) == 2:
+        metrics["positive_class"] = classes[positive]
+    if is_told(test):
+        details["curves"] = {"reliability": reliability_curve(*test, positive)}
+        details["curves"] |= ranking_curves(*test, positive, fewest) if is_ranked(test) else {}
+    if len(classes) == 2 and is_ranked(validation):
+        splits = {"validation": validation} | ({"test": test} if is_ranked(test) else {})
+        details["thresholds"] = operating_points(splits, fewest)
+    by_site = {name: scored(sites[name]) for name in _told(sites, fewest)}
+    return {"metrics": metrics, "sites": by_site, "details": details}
+
+
+def _told(sites: Mapping[str, Predictions], fewest: int) -> list[str]:
+    """The whole less the other sites would give a small site away, so the next smallest stays untold too."""
+    told, hidden = [], 0
+    for size, name in sorted((len(part.labels), name) for name, part in sites.items()):
+        if size < fewest or 0 < hidden < fewest:
+            hidden += size
+        else:
+            told.append(name)
+    return told
