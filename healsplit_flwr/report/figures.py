@@ -20,7 +20,7 @@ _MOST_LABELS = 40
 def curves(rounds: pd.DataFrame, names: Mapping[str, str], unit: str, figure: Figure) -> None:
     """One line for each column in `names` that the run has."""
     axes = figure.subplots()
-    for (column, label), color in zip(names.items(), (BLUE, ORANGE, GREEN, RED), strict=False):
+    for (column, label), color in zip(names.items(), (BLUE, ORANGE, GREEN, RED, GRAY), strict=False):
         if column in rounds and len(known := rounds[["round", column]].dropna()):
             axes.plot(known["round"], known[column], marker=".", color=color, label=label)
     axes.set(xlabel="round", ylabel=unit)
@@ -34,7 +34,8 @@ def confusion(counts: pd.DataFrame, figure: Figure) -> None:
     """Each row's shade is its share of that class."""
     values, step = counts.to_numpy(), -(-len(counts) // (_MOST_LABELS // 2))
     shares = values / values.sum(1, keepdims=True).clip(1)
-    figure.set_size_inches(5.8, 5)
+    side = min(5, 1.8 + 0.35 * len(counts))
+    figure.set_size_inches(side + 0.8, side)
     axes, names = figure.subplots(), [name[:20] for name in counts.index[::step]]
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     axes.set_xticks(range(0, len(counts), step), names, rotation=45, ha="right")
@@ -42,7 +43,15 @@ def confusion(counts: pd.DataFrame, figure: Figure) -> None:
     axes.set(xlabel="predicted", ylabel="true")
     for row, column in np.argwhere(values) if step == 1 else ():
         color = "white" if shares[row, column] > 0.5 else "black"
-        axes.text(column, row, values[row, column], ha="center", va="center", color=color, size=7)
+        axes.text(
+            column,
+            row,
+            values[row, column],
+            ha="center",
+            va="center",
+            color=color,
+            size=7 if len(counts) > 5 else 10,
+        )
 
 
 def verdict_map(verdicts: pd.DataFrame, figure: Figure) -> None:
@@ -118,4 +127,4 @@ def by_class(rounds: pd.DataFrame, classes: Sequence[str], figure: Figure) -> No
 
 def legend(axes: Axes) -> None:
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0.2)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, columnspacing=1, borderaxespad=0.2)
