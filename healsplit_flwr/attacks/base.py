@@ -9,6 +9,7 @@ from torch import Tensor
 
 from healsplit_flwr.config import ClientSettings, DefenseSettings
 from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.defense.sums import Request
 from healsplit_flwr.models import Halves
 from healsplit_flwr.types import Samples, Task, Weights
 
@@ -74,6 +75,12 @@ class Attack:
     def update(self, update: Tensor, context: AttackContext) -> Tensor:
         """Change the flat update of the client half's parameters before it is returned."""
         return update
+
+    def sums(
+        self, released: dict[str, Tensor], request: Request, context: AttackContext
+    ) -> dict[str, Tensor]:
+        """Change the noised sums before they are sent, under `release = "sums"`."""
+        return released
 
     def collude(self, overview: Overview) -> Tensor | None:
         """Return the update that all attackers submit after seeing the honest ones. Simulation only."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from healsplit_flwr.aggregation.weights import WeightLayout
 from healsplit_flwr.attacks.base import Attack, AttackContext
+from healsplit_flwr.defense.sums import Request
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Hooks, Weights
 
@@ -59,6 +60,11 @@ class AttackHooks(Hooks):
         for attack in self._attacks:
             update = attack.update(update.clone(), self._context)
         return trained if torch.equal(update, honest) else trained | layout.moved(start, update)
+
+    def sums(self, released: dict[str, Tensor], request: Request) -> dict[str, Tensor]:
+        for attack in self._attacks:
+            released = attack.sums(released, request, self._context)
+        return released
 
     def _apply(self, hook: str, batch: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         for attack in self._attacks:

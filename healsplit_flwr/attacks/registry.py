@@ -66,6 +66,15 @@ def check_frozen(settings: AttackSettings) -> None:
             )
 
 
+def check_release(settings: AttackSettings, *, sums: bool) -> None:
+    """Refuse an attack on something that the sites do not send."""
+    for name, kind in find_attacks(settings).items():
+        if kind.sums is not Attack.sums and not sums:
+            raise HealSplitError(f"The attack {name} changes noised sums. Set release to sums.")
+        if kind.draw is not Attack.draw and sums:
+            raise HealSplitError(f"The attack {name} chooses batches, and under sums there are none.")
+
+
 def _find(name: str) -> type[Attack]:
     if not is_reference(name):
         if name not in ATTACKS:

@@ -1,6 +1,6 @@
 """From all of the sites' samples to what is probably wrong with each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -66,13 +66,26 @@ def find_issues(
         if (strange > 0.5).float().mean() > _MOSTLY:  # The site is unusual, which must not hide its labels.
             strange = strange * (wrong <= 0.5)
         kinds = {"corrupt": corrupt, "outlier": strange, "label": wrong, "duplicate": duplicate}
-        table = torch.stack([kinds[issue] for issue in ISSUES], 1).clamp(0, 1)
-        rows = (table > 0.5).any(1).nonzero()[:, 0]
-        issues = (table[rows] > 0.5).int().argmax(1)
-        found[name] = Findings(rows, issues, suggested[rows].long(), table[rows, issues])
+        found[name] = _named(kinds, suggested)
     model = opinions.estimate.model
     rates = dict(zip(sites, model.rates, strict=True)) if labels and model and model.judgeable else {}
     return Audit(found, rates, opinions.estimate.synonyms)
+
+
+def own_findings(posterior: Tensor, labels: Tensor, sketch: Callable[[], Tensor]) -> Findings:
+    """What a site can find on its own: wrong labels, by their `posterior`, and its own copies."""
+    none = torch.zeros(len(labels))
+    copies = duplicate_scores(sketch()[:, :-1], seed=0) if len(labels) else none
+    wrong = 1 - posterior.float().gather(1, labels[:, None])[:, 0]
+    others = posterior.scatter(1, labels[:, None], -1).argmax(1)
+    return _named(dict.fromkeys(ISSUES, none) | {"label": wrong, "duplicate": copies}, others)
+
+
+def _named(scores: Mapping[str, Tensor], suggested: Tensor) -> Findings:
+    table = torch.stack([scores[issue] for issue in ISSUES], 1).clamp(0, 1)
+    rows = (table > 0.5).any(1).nonzero()[:, 0]
+    issues = (table[rows] > 0.5).int().argmax(1)
+    return Findings(rows, issues, suggested[rows].long(), table[rows, issues])
 
 
 def _first_of_each(sketches: Tensor) -> Tensor:

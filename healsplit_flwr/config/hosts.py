@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options
 from healsplit_flwr.config.groups import Columns
+from healsplit_flwr.config.privacy import Allowance
 from healsplit_flwr.config.server import Limits
 from healsplit_flwr.config.sources import parse, read_toml
 from healsplit_flwr.errors import HealSplitError
@@ -118,6 +119,7 @@ class SiteFile(HostFile):
     main_server: HostPort
     release: Release = "sums"
     allow: Allowed = Allowed()
+    privacy: Allowance = Allowance()
     dataset: str = ""
     data_dir: Path | None = None
     columns: Columns = Columns()

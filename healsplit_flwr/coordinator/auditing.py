@@ -1,7 +1,8 @@
 """The audit at a run's end. In a deployment the coordinator learns only counts."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -12,6 +13,7 @@ from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.runs.findings import audit_summary, label_scores
 from healsplit_flwr.runs.folder import Line, RunFolder
 from healsplit_flwr.strategy.healsplit import HealSplit
+from healsplit_flwr.support.issues import ISSUES
 from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.findings import from_message
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
@@ -48,13 +50,36 @@ def audit_run(
         )
         missing |= {name: cause for name, cause in failed.items() if name in sites}
         if plan.population:
-            sheets = [_sheet(plan, name, reply) for name, reply in replies.items()]
-            summary["files"] = write_findings(sheets, folder.path)
-            if plan.knows_poison or (plan.dataset and plan.dataset.true_labels is not None):
-                summary["scores"] = label_scores(sheet.tally() for sheet in sheets)
+            summary |= _written(plan, folder, [_sheet(plan, name, reply) for name, reply in replies.items()])
     for name, cause in missing.items():
         log.warning("%s gets no findings: %s", name, cause)
     return summary | {"missing": missing}
+
+
+def audit_at_sites(
+    plan: Plan,
+    folder: RunFolder,
+    replies: Mapping[str, Message],
+    missing: Mapping[str, str],
+    rates: Mapping[str, Sequence[float]],
+) -> Line:
+    """Under `release = "sums"`, where real sites tell nothing of their findings. `rates` come from sums."""
+    rest = {"withheld": False, "files": {}, "scores": None, "missing": dict(missing)}
+    if not plan.population:
+        return audit_summary({}, rates, []) | rest | {"kept_by": sorted(replies)}
+    sheets = [_sheet(plan, name, reply) for name, reply in replies.items()]
+    counts = {
+        s.site: (len(s.samples), s.findings.issues.bincount(minlength=len(ISSUES)).tolist()) for s in sheets
+    }
+    own: dict[str, Any] = {n: r.content.config_records[messages.FINDINGS]["rate"] for n, r in replies.items()}
+    summary = audit_summary(counts, {name: rate for name, rate in own.items() if rate}, [])
+    return summary | rest | _written(plan, folder, sheets)
+
+
+def _written(plan: Plan, folder: RunFolder, sheets: Sequence[SiteFindings]) -> Line:
+    is_known = plan.knows_poison or (plan.dataset and plan.dataset.true_labels is not None)
+    scores = label_scores(sheet.tally() for sheet in sheets) if is_known else None
+    return {"files": write_findings(sheets, folder.path), "scores": scores}
 
 
 def _sheet(plan: Plan, name: str, reply: Message) -> SiteFindings:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Any
 
@@ -11,18 +11,28 @@ from flwr.serverapp import Grid
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_secret, read_sites
+from healsplit_flwr.coordinator import noised_queries
 from healsplit_flwr.coordinator.model import fitted_to_model
 from healsplit_flwr.coordinator.plan import plan_deployment
-from healsplit_flwr.coordinator.queries import ask_consent, describe_sites, require_consent, time_links
-from healsplit_flwr.coordinator.runner import Runner
+from healsplit_flwr.coordinator.queries import (
+    ask_consent,
+    delivering,
+    describe_sites,
+    require_consent,
+    time_links,
+)
+from healsplit_flwr.coordinator.runner import Clients
+from healsplit_flwr.coordinator.sums import revise_settings, runner_for
 from healsplit_flwr.data.tasks import describe_task
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.runs.folder import RunFolder
+from healsplit_flwr.runs.folder import Line, RunFolder
 from healsplit_flwr.runs.scores import Truth
 from healsplit_flwr.strategy.federation import Roster
+from healsplit_flwr.strategy.sums import obstacle
 from healsplit_flwr.support.locks import holding
 from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.transport.control import Control
+from healsplit_flwr.transport.messages import Consent
 from healsplit_flwr.transport.polling import send_and_receive
 from healsplit_flwr.types import Task, Weights
 
@@ -35,14 +45,44 @@ def run_deployment(grid: Grid, folder: RunFolder, coordinator: CoordinatorFile) 
         only_run(coordinator),
         closing(Control(endpoint, read_secret(coordinator.credential_file))) as control,
     ):
-        sites, fitted = Deployment(coordinator, settings, folder.id), fitted_to_model(settings)
-        nodes = sites.online(grid, fewest=len(sites.names))
-        require_consent(ask_consent(grid, nodes, fitted, describe_task(fitted.for_clients()), folder.id))
+        deploy(grid, folder, control, Deployment(coordinator, settings, folder.id))
 
-        def describe(fitted: Settings, task: Task) -> list[Any]:
-            return describe_sites(grid, nodes, fitted, task, folder.id)
 
-        Runner(plan_deployment(settings, sites.names, describe=describe), folder, grid, control, sites).run()
+def deploy(grid: Grid, folder: RunFolder, control: Control, sites: Clients) -> Line:
+    names = sites.roster.names
+    nodes = sites.roster.online(grid, fewest=len(names))
+    settings = _agree(grid, nodes, folder)
+
+    def describe(fitted: Settings, task: Task) -> list[Any]:
+        if fitted.sends_sums:
+            return noised_queries.describe_sites(delivering(grid, fitted, folder.id), nodes, fitted, task)
+        return describe_sites(grid, nodes, fitted, task, folder.id)
+
+    plan = plan_deployment(settings, names, describe=describe)
+    return runner_for(settings)(plan, folder, grid, control, sites).run()
+
+
+def _agree(grid: Grid, nodes: Mapping[str, int], folder: RunFolder) -> Settings:
+    """Settle what the sites send, for good, or end the run if one refuses."""
+
+    def ask(settings: Settings) -> dict[str, Consent]:
+        fitted = fitted_to_model(settings)
+        return ask_consent(grid, nodes, fitted, describe_task(fitted.for_clients()), folder.id)
+
+    settings, hint = folder.settings(), ""
+    answers, release = ask(settings), settings.release
+    if release == "auto":
+        release = "smashed-data"
+        if any(answer.release == "sums" for answer in answers.values()):
+            if reason := obstacle(settings.only(Settings, release="sums")):
+                hint = f" They would send noised sums, but for that {reason}."
+            else:
+                release = "sums"
+            answers = ask(settings.only(Settings, release=release))
+    require_consent(answers, hint)
+    if release != settings.release:
+        revise_settings(folder, {"release": release})
+    return folder.settings()
 
 
 def only_run(coordinator: CoordinatorFile) -> AbstractContextManager[None]:

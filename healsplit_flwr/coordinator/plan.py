@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from healsplit_flwr.attacks import Attack
-from healsplit_flwr.attacks.registry import build_attacks, check_frozen, find_attacks
+from healsplit_flwr.attacks.registry import build_attacks, check_frozen, check_release
 from healsplit_flwr.config import ModelSettings, Settings
 from healsplit_flwr.config.attack_names import spelled_out
+from healsplit_flwr.config.privacy import Privacy
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.config.settings import Link, is_own_data
 from healsplit_flwr.coordinator.model import Describe, fitted_to_model, prepare_model
-from healsplit_flwr.coordinator.queries import describe_shards
 from healsplit_flwr.coordinator.reading import describe_reading, skipped_warnings
 from healsplit_flwr.data.dataset import Dataset, Subset
 from healsplit_flwr.data.loading import load_dataset
@@ -68,7 +68,7 @@ class Plan:
 
     @property
     def mode(self) -> Mode:
-        return mode_of(self.halves)
+        return mode_of(self.halves, sums=self.settings.sends_sums)
 
     @property
     def knows_poison(self) -> bool:
@@ -81,6 +81,7 @@ class Plan:
     def headline(self) -> str:
         settings, population = self.settings, self.population
         start = f"{settings.strategy} on {settings.dataset} with {settings.model}"
+        start += ", from noised sums" * settings.sends_sums
         if population and population.attackers:
             count = f"{len(population.attackers)} of {len(population.shards)}"
             attack = spelled_out(settings.attack)
@@ -102,7 +103,7 @@ def check_names(settings: Settings) -> None:
     """Refuse an unknown name or a bad option without reading any data."""
     find_source(settings.dataset)
     find_device(settings.device)
-    find_attacks(settings)
+    check_release(settings, sums=settings.sends_sums)
     choose_strategy(settings, clients=settings.clients, attackers=lambda _: ())
     check_model_name(settings)
     check_tensorboard(settings)
@@ -122,7 +123,10 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     largest, names = max(map(len, dealt.clients)), dealt.names
     sent = min(largest, settings.samples_per_round or largest) * settings.local_epochs
     settings.limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
-    settings.limits.require_round_fits(max(sent, largest) if start.mode.held else sent, halves.sample_bytes)
+    if not settings.sends_sums:
+        settings.limits.require_round_fits(
+            max(sent, largest) if start.mode.held else sent, halves.sample_bytes
+        )
     shards = {name: shard for shard, name in enumerate(names) if len(dealt.clients[shard])}
     warnings = [*dataset.notes, *untrained_classes(dataset, dealt.clients), *_too_few(settings, len(shards))]
     warnings += [*reading.warnings, *skipped_warnings(dataset)]
@@ -173,7 +177,7 @@ def choose_deployed(settings: Settings, sites: Sequence[str]) -> Callable[[Feder
 
 
 def plan_deployment(
-    settings: Settings, sites: Sequence[str], *, progress: bool = False, describe: Describe = describe_shards
+    settings: Settings, sites: Sequence[str], *, progress: bool = False, describe: Describe | None = None
 ) -> Plan:
     new_strategy = choose_deployed(settings, sites)
     start = prepare_model(fitted_to_model(settings), describe)
@@ -188,6 +192,8 @@ def plan_deployment(
     halves, warnings = start.halves, _too_few(settings, len(sites))
     reading = describe_reading(loaded, start)
     warnings += [*loaded.notes, *reading.warnings, *skipped_warnings(loaded)] if loaded else []
+    if settings.privacy != Privacy():
+        warnings.append("privacy.epsilon is for a simulation. Each site's owner sets its own in site.toml.")
     if settings.corrections:
         warnings.append(
             "corrections apply only to the coordinator's data. A site names its own in site.toml."

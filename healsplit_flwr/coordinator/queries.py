@@ -20,6 +20,7 @@ from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.types import Task
 
 T = TypeVar("T")
+Deliver = Callable[[list[Message]], list[Message]]
 log = logging.getLogger("flwr")
 _SLOWEST_MS, _QUICK_SECONDS, _MOST_REFUSALS = 60_000, 120, 8
 
@@ -42,7 +43,7 @@ def ask_consent(
     return _ask(grid, nodes, messages.POLICY, read, _brief(settings), task, run)[0]
 
 
-def require_consent(answers: Mapping[str, messages.Consent]) -> None:
+def require_consent(answers: Mapping[str, messages.Consent], hint: str = "") -> None:
     refusing: dict[str, list[str]] = {}
     for name, answer in answers.items():
         for what in answer.refuses[:_MOST_REFUSALS]:
@@ -53,7 +54,7 @@ def require_consent(answers: Mapping[str, messages.Consent]) -> None:
             "Nothing was sent. Each owner's log has the line of site.toml that would allow it. "
             "Change the settings, ask the owners, or remove those sites."
         )
-        raise HealSplitError("\n".join(["These sites refuse the run:", *lines, advice]))
+        raise HealSplitError("\n".join(["These sites refuse the run:", *lines, advice + hint]))
 
 
 def describe_sites(
@@ -98,17 +99,46 @@ def _ask(
     task: Task,
     run: str,
 ) -> tuple[dict[str, T], dict[str, str]]:
+    return ask_sites(delivering(grid, settings, run), nodes, kind, read, settings, task, {})
+
+
+def delivering(grid: Grid, settings: Settings, run: str) -> Deliver:
+    def deliver(orders: list[Message]) -> list[Message]:
+        for message in orders:
+            messages.attach(message.content, messages.Run(id=run))
+        return send_and_receive(grid, orders, timeout=settings.round_timeout)
+
+    return deliver
+
+
+def ask_sites(
+    deliver: Deliver,
+    nodes: Mapping[str, int],
+    kind: str,
+    read: Callable[[RecordDict], T],
+    settings: Settings,
+    task: Task,
+    records: Mapping[str, Any],
+    *,
+    frozen: str = "",
+) -> tuple[dict[str, T], dict[str, str]]:
     """Return the sites' answers, and for the others why there is none."""
     sent, timeout, shared = {}, settings.round_timeout, settings.for_clients()
     for name, node in sorted(nodes.items()):
-        content = RecordDict({messages.ARRAYS: messages.to_record({})})
+        content = RecordDict({messages.ARRAYS: messages.to_record({}), **records})
         order = messages.Order(
-            round=0, client=name, token="", timeout=timeout, proximal_mu=0, settings=shared, task=task
+            round=0,
+            client=name,
+            token="",
+            timeout=timeout,
+            proximal_mu=0,
+            settings=shared,
+            task=task,
+            frozen=frozen,
         )
         messages.attach(content, order)
-        messages.attach(content, messages.Run(id=run))
         sent[name] = Message(content, node, kind, ttl=timeout)
-    replies = send_and_receive(grid, list(sent.values()), timeout=timeout)
+    replies = deliver(list(sent.values()))
     by_question = {reply.metadata.reply_to_message_id: reply for reply in replies}
     answers, causes = {}, {}
     for name, message in sent.items():

@@ -19,6 +19,7 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.main_server.authentication import Refusal, presents
 from healsplit_flwr.main_server.run import Run
 from healsplit_flwr.main_server.session import Session
+from healsplit_flwr.main_server.sums import SumsRun
 from healsplit_flwr.support.state import pack, unpack
 from healsplit_flwr.transport.channel import CLIENT_KEY
 from healsplit_flwr.transport.codec import chunks
@@ -61,9 +62,11 @@ class Servicer(MainServerServicer):
     async def StartRun(self, spec: pb.RunSpec, context: Context) -> pb.Empty:
         def start() -> Run:
             settings = parse(MainServerSettings, json.loads(spec.settings_json))
-            return Run(
-                settings, TypeAdapter(Task).validate_json(spec.task_json), self._limits, secret=self._secret
+            kind, task = (
+                SumsRun if settings.sends_sums else Run,
+                TypeAdapter(Task).validate_json(spec.task_json),
             )
+            return kind(settings, task, self._limits, secret=self._secret)
 
         self._run = None
         self._end_streams()

@@ -115,7 +115,10 @@ def open_account(path: Path | None, run: str, allowance: Allowance, size: int) -
     with _connected(path) as ledger:
         with _transaction(ledger):
             if not _is_open(ledger, run):
-                _require_room(ledger, allowance)
+                if _lacking(ledger, allowance):
+                    raise OverBudget(
+                        f"This site's total epsilon of {allowance.total:g} allows no further run."
+                    )
                 counted = noise.with_noise(torch.tensor(size), 1, _size_mu(allowance.epsilon))
                 size = max(0, round(float(counted)))
                 # One over the size would allow a person's data to be published outright.
@@ -125,11 +128,15 @@ def open_account(path: Path | None, run: str, allowance: Allowance, size: int) -
         yield Account(ledger, run)
 
 
-def require_room(path: Path, run: str, allowance: Allowance) -> None:
-    """Refuse what `open_account` would, and charge nothing."""
+def simulated_ledger(run_folder: Path, shard: int) -> Path:
+    (folder := run_folder / "privacy").mkdir(parents=True, exist_ok=True)
+    return folder / f"{shard}.sqlite"
+
+
+def lacking_total(path: Path, run: str, allowance: Allowance) -> float | None:
+    """The total that `open_account` would need for this run, if the allowance is less. It charges nothing."""
     with _connected(path if path.exists() else None) as ledger:
-        if not _is_open(ledger, run):
-            _require_room(ledger, allowance)
+        return None if _is_open(ledger, run) else _lacking(ledger, allowance)
 
 
 def charged(path: Path) -> list[float]:
@@ -146,12 +153,9 @@ def _is_open(ledger: sqlite3.Connection, run: str) -> bool:
     return bool(ledger.execute("SELECT 1 FROM runs WHERE run = ?", (run,)).fetchone())
 
 
-def _require_room(ledger: sqlite3.Connection, allowance: Allowance) -> None:
-    if (needed := sum(_charged(ledger)) + allowance.epsilon) > allowance.total * (1 + _ROUNDING):
-        raise OverBudget(
-            f"Another run would take this site past its total epsilon of {allowance.total:g}. "
-            f"Its owner can allow it in site.toml with: privacy.total-epsilon = {needed:g}"
-        )
+def _lacking(ledger: sqlite3.Connection, allowance: Allowance) -> float | None:
+    needed = sum(_charged(ledger)) + allowance.epsilon
+    return needed if needed > allowance.total * (1 + _ROUNDING) else None
 
 
 def _size_mu(epsilon: float) -> float:

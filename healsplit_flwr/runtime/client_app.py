@@ -14,12 +14,15 @@ lift_thread_limit()
 
 
 @app.train()
+@app.train("sums")
 @app.evaluate()
 @app.query("policy")
 @app.query("describe")
 @app.query("link")
 @app.query("audit")
 @app.query("findings")
+@app.query("sums")
+@app.query("opinion")
 def answer(message: Message, context: Context) -> Message:
     with importing():
         from healsplit_flwr.site import jobs

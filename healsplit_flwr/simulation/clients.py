@@ -22,7 +22,7 @@ from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.strategy.federation import CLIENT, SERVER
 from healsplit_flwr.strategy.replies import EXPIRED, cause_of
 from healsplit_flwr.support.seeds import generator
-from healsplit_flwr.transport import messages, polling
+from healsplit_flwr.transport import messages, polling, sums
 from healsplit_flwr.types import Task, Weights
 
 _REGISTRATION_SECONDS = 300
@@ -69,8 +69,9 @@ class Simulation:
         settings, population = self._plan.settings, self._population
         read = [messages.read_order(message.content)[0] for message in orders]
         kind = orders[0].metadata.message_type
-        training = kind == MessageType.TRAIN
-        attackers = population.active(read[0].round) if training or kind == messages.AUDIT else ()
+        training = kind in (MessageType.TRAIN, sums.EXCHANGE)
+        audited = kind in (messages.AUDIT, sums.OPINION)
+        attackers = population.active(read[0].round) if training or audited else ()
         for message, order in zip(orders, read, strict=True):
             role = messages.Role(main_server=self._main_server, shard=population.shards[order.client])
             if order.client in attackers:
@@ -152,7 +153,7 @@ def _in_turns(grid: Grid, orders: list[Message], timeout: float) -> list[Message
 
 
 def _take_truth(reply: Message | None) -> dict[int, int]:
-    if reply is None:
+    if reply is None or messages.TRUTH not in reply.content:
         return {}
     truth: Any = reply.content.pop(messages.TRUTH)
     return dict(zip(truth["rows"], truth["labels"], strict=True))

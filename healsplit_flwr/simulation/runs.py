@@ -6,7 +6,7 @@ from typing import Any
 from flwr.serverapp import Grid
 
 from healsplit_flwr.coordinator.plan import plan_simulation
-from healsplit_flwr.coordinator.runner import Runner
+from healsplit_flwr.coordinator.sums import runner_for
 from healsplit_flwr.runs.folder import FolderBusy, RunFolder
 from healsplit_flwr.runs.sweep import SweepFolder
 from healsplit_flwr.simulation.clients import Simulation, WorkerDied
@@ -20,7 +20,7 @@ log = logging.getLogger("flwr")
 def simulate(grid: Grid, folder: RunFolder, control: Control) -> dict[str, Any]:
     plan = plan_simulation(folder.settings())
     with relayed(control.endpoint.address, plan.settings.link) as address:
-        return Runner(plan, folder, grid, control, Simulation(plan, address)).run()
+        return runner_for(plan.settings)(plan, folder, grid, control, Simulation(plan, address)).run()
 
 
 def run_sweep(grid: Grid, sweep: SweepFolder) -> None:

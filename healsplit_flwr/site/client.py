@@ -16,6 +16,7 @@ from healsplit_flwr.attacks import AttackContext
 from healsplit_flwr.attacks.hooks import AttackHooks
 from healsplit_flwr.attacks.registry import build_attacks
 from healsplit_flwr.config import AttackSettings, ModelSettings, TrainingSettings
+from healsplit_flwr.config.groups import Columns
 from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.loading import load_dataset
@@ -73,6 +74,7 @@ class Client:
     training: TrainingSettings
     weights: Weights
     gate: Gate
+    columns: Columns
 
     @property
     def site(self) -> SiteFile | None:
@@ -152,7 +154,8 @@ def errors_kept_local(site: SiteFile | None) -> Iterator[None]:
         ) from None
 
 
-def prepare(content: RecordDict, gate: Gate, own: Samples | None = None) -> Client:
+def prepare(content: RecordDict, gate: Gate, own: Samples | None = None, *, sums: bool = False) -> Client:
+    """`sums` says whether the job is one of a run on sums. No other job reads the data in such a run."""
     (order, role), site = messages.read_order(content), gate.site
     if bool(site) == bool(role):
         raise HealSplitError(
@@ -161,6 +164,8 @@ def prepare(content: RecordDict, gate: Gate, own: Samples | None = None) -> Clie
             else NO_SITE_FILE
         )
     gate.require(gate.consider(content))
+    if order.settings.sends_sums != sums:
+        raise HealSplitError(f"This message has no place in a run with release = {order.settings.release}.")
     settings, model = order.settings, order.settings.only(ModelSettings)
     if role:
         endpoint = Endpoint(role.main_server, lasting=True)
@@ -176,13 +181,13 @@ def prepare(content: RecordDict, gate: Gate, own: Samples | None = None) -> Clie
             data = load_local_data(order.task, role, settings, messages.read_run(content), gate)
         else:
             data = LocalData(own, own, 0, own)
-        if site and own is None and order.round == 1 and order.task.layout:
+        if site and own is None and order.round == 1 and order.task.layout and not sums:
             for warning in kind_of(order.task).review(load_dataset(settings).values, inherited=False):
                 log.warning("%s", printable(warning))
     cap = round_cap(settings.samples_per_round, role.shard, settings)
     training = settings.only(TrainingSettings, samples_per_round=cap)
     weights = messages.to_weights(content.array_records[messages.ARRAYS])
-    return Client(order, role, endpoint, data, model, training, weights, gate)
+    return Client(order, role, endpoint, data, model, training, weights, gate, settings.columns)
 
 
 def _own_model(order: Order, site: SiteFile) -> ModelSettings:

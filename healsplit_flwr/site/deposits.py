@@ -36,7 +36,7 @@ def train(client: Client, seed: int) -> Trained:
 
 def evaluate(client: Client) -> None:
     if len(client.data.held_out):
-        client.deposit(_encode(client, client.data.held_out), validation=client.data.validation)
+        client.deposit(encode(client, client.data.held_out), validation=client.data.validation)
 
 
 def all_samples(client: Client) -> Keyed:
@@ -49,18 +49,18 @@ def _samples(client: Client, *, drawn: bool) -> tuple[Keyed, dict[int, int]]:
     An attack's random draws are the same in every round, as poison that is sent once would be.
     """
     if not (attack := client.attack_hooks(derive_seed(client.order.settings.seed, client.order.client))):
-        return _encode(client, client.data.train), {}
+        return encode(client, client.data.train), {}
     check_frozen(client.role.attack)
-    half = place(copy.deepcopy(_encoder(client)), find_device(client.training.device))
+    half = place(copy.deepcopy(encoder(client)), find_device(client.training.device))
     return pass_all(half, client.data.train, attack, client.training.batch_size, drawn=drawn), attack.poison()
 
 
-def _encode(client: Client, samples: Samples) -> Keyed:
+def encode(client: Client, samples: Samples) -> Keyed:
     device = find_device(client.training.device)
-    return _encoder(client).encode(samples, device, progress=not client.simulated)
+    return encoder(client).encode(samples, device, progress=not client.simulated)
 
 
-def _encoder(client: Client) -> Frozen:
+def encoder(client: Client) -> Frozen:
     order = client.order
     half = _frozen_half(client.model, order.task) if order.task.backbone else client.halves.frozen
     if half is None or half.digest != order.frozen:

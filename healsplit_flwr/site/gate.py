@@ -23,17 +23,18 @@ from torch import Tensor
 from healsplit_flwr.auditing.duplicates import duplicate_scores
 from healsplit_flwr.config.hosts import SiteFile, read_secret
 from healsplit_flwr.errors import HealSplitError, printable
+from healsplit_flwr.privacy.ledger import lacking_total
 from healsplit_flwr.site import releases
 from healsplit_flwr.site.policy import SMASHED, Objection, cut_of, objections
 from healsplit_flwr.support.atomic import write_atomically
 from healsplit_flwr.support.locks import holding
-from healsplit_flwr.transport import messages, stream
+from healsplit_flwr.transport import messages, stream, sums
 from healsplit_flwr.transport.channel import Endpoint
 from healsplit_flwr.transport.messages import Order
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 
 log = logging.getLogger("flwr")
-SECRET = "site.secret"
+SECRET, LEDGER = "site.secret", "privacy.sqlite"
 TENSORS = {
     "smashed": "smashed data",
     "labels": "labels",
@@ -43,8 +44,9 @@ TENSORS = {
 }
 """The log's name for each tensor of a batch."""
 THUMBNAILS, WEIGHTS, LAYOUT = "thumbnail bits", "the client half", "the data's layout"
-_FIELDS_WITHOUT_SAMPLES: set[str] = set()
-_RECORDS_WITHOUT_SAMPLES = {messages.ANSWER, messages.ROUND_TRIP}
+NOISED = "noised sums"
+_FIELDS_WITHOUT_SAMPLES = {sums.SUMS}
+_RECORDS_WITHOUT_SAMPLES = {messages.ANSWER, messages.ROUND_TRIP, sums.SUMS}
 """All else that a batch or a reply can hold needs `release = "smashed-data"`."""
 
 
@@ -63,12 +65,25 @@ class Gate:
     def site(self) -> SiteFile | None:
         return SiteFile.read(self.file) if self.file else None
 
+    @property
+    def ledger(self) -> Path:
+        assert self.file
+        return self.file.parent / LEDGER
+
     def consider(self, content: RecordDict) -> list[Objection]:
         """Note whose order this is, and return what the site's file has against it."""
         settings = (order := messages.read_order(content)[0]).settings
         self._about |= {"round": order.round, "model": settings.model[:200], "cut": cut_of(settings)[:200]}
         self._about["run"] = messages.read_run(content).id[:200] or self._about["run"]
-        return list(objections(self.site, settings, app=self.app)) if self.site else []
+        if not self.site:
+            return []
+        found, privacy = list(objections(self.site, settings, app=self.app)), self.site.privacy
+        if settings.sends_sums and (
+            total := lacking_total(self.ledger, messages.read_run(content).id, privacy)
+        ):
+            what = f"another run, which would take it past its total epsilon of {privacy.total:g}"
+            found.append(Objection(what, f"privacy.total-epsilon = {total:.12g}"))
+        return found
 
     def tell_owner(self, found: Iterable[Objection]) -> None:
         for objection in found:
@@ -99,6 +114,8 @@ class Gate:
         parts = {WEIGHTS: sum(int(np.prod(a.shape)) * np.dtype(a.dtype).itemsize for a in arrays)}
         if messages.SUMMARY in content.config_records:
             parts[LAYOUT] = len(str(content.config_records[messages.SUMMARY]["json"]))
+        if sums.SUMS in content.config_records:
+            parts[NOISED] = len(sums.json_of(content))
         size = recorddict_to_proto(content).ByteSize()
         self._log(releases.COORDINATOR, {"the app's reply": size} if self.app else _with_rest(parts, size))
         return content
@@ -140,7 +157,7 @@ class Gate:
         if not self.site:
             return batch
         self._require_release({field.name for field, _ in batch.ListFields()} - _FIELDS_WITHOUT_SAMPLES)
-        parts: dict[str, int] = {}
+        parts = {NOISED: sum(len(tensor.data) for tensor in batch.sums.values())}
         for field, name in TENSORS.items():
             if field == "sketches" and self.site.allow.thumbnails:
                 name = THUMBNAILS

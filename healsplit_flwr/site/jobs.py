@@ -5,9 +5,10 @@ from collections.abc import Callable
 from flwr.app import Message, MessageType, RecordDict
 
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.site import auditing, work
+from healsplit_flwr.site import auditing, sums, work
 from healsplit_flwr.site.gate import Gate, gate_of_the_app, opened
 from healsplit_flwr.transport import messages
+from healsplit_flwr.transport.sums import EXCHANGE, OPINION, QUERY
 
 Job = Callable[[RecordDict, Gate], RecordDict]
 JOBS: dict[str, Job] = {
@@ -18,6 +19,9 @@ JOBS: dict[str, Job] = {
     messages.LINK: work.time_link,
     messages.AUDIT: auditing.upload,
     messages.FETCH: auditing.fetch,
+    EXCHANGE: sums.exchange,
+    QUERY: sums.answer,
+    OPINION: sums.judge,
 }
 
 

@@ -14,11 +14,13 @@ from healsplit_flwr.config.groups import Columns, DataSettings, OddSite
 from healsplit_flwr.config.hosts import Allowed, SiteFile
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.frames import column_name
+from healsplit_flwr.data.kinds.noised_layout import with_gaps_for_misfits
 from healsplit_flwr.data.kinds.table import Frame
 from healsplit_flwr.data.ledger import Ledger
-from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.data.loading import load_dataset, load_separately
 from healsplit_flwr.data.partitions import held_out_share, partition
-from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.data.source import first_few
+from healsplit_flwr.errors import HealSplitError, printable
 from healsplit_flwr.site.gate import Gate
 from healsplit_flwr.support.plugins import absolute_reference
 from healsplit_flwr.transport.messages import Order, Role, Run
@@ -41,6 +43,8 @@ class LocalData:
 
 
 def load_local_data(task: Task, role: Role, settings: ClientSettings, run: Run, gate: Gate) -> LocalData:
+    if gate.site and settings.sends_sums:
+        return _for_sums(task, role, settings, gate.site.allow)
     loaded, site_file, allow = load_dataset(settings), gate.file, gate.site.allow if gate.site else Allowed()
     if run.digest and run.digest != loaded.digest:
         raise HealSplitError("The data has changed while the run was under way. Resume the run.")
@@ -66,6 +70,27 @@ def load_local_data(task: Task, role: Role, settings: ClientSettings, run: Run, 
         dataset.subset(np.concatenate([rows[shard] for shard in role.colluders] or [train])),
         bool(ledger and ledger.changed),
     )
+
+
+def _for_sums(task: Task, role: Role, settings: ClientSettings, allow: Allowed) -> LocalData:
+    """No sample decides whether another is used, and no number of samples is too small."""
+    loaded = load_separately(settings)
+    _tell_owner(loaded)
+    dataset = _with_columns(loaded, allow.columns).for_task(with_gaps_for_misfits(task))
+    rows = _shards(loaded, settings.only(DataSettings))[role.shard] if settings.clients > 1 else loaded.train
+    validation, test = (
+        held_out_share(dataset, part, role.shard, settings) for part in (dataset.validation, dataset.test)
+    )
+    train = dataset.subset(rows)
+    return LocalData(train, dataset.subset(np.concatenate([validation, test])), len(validation), train)
+
+
+@lru_cache(maxsize=1)  # Once for each reading.
+def _tell_owner(dataset: Dataset) -> None:
+    skipped = [f"Left out, as unreadable: {first_few(dataset.skipped, 20)}."] if dataset.skipped else []
+    empty = [] if len(dataset.train) else ["This site has no training samples, and sends only noise."]
+    for note in (*dataset.notes, *skipped, *empty):
+        log.warning("%s", printable(note))
 
 
 def _with_columns(dataset: Dataset, allowed: tuple[str, ...] | None) -> Dataset:

@@ -34,8 +34,13 @@ def adding(key: str, listed: tuple[str, ...] | None, value: str) -> str:
 
 def objections(site: SiteFile, settings: ClientSettings, *, app: Path | None = None) -> Iterator[Objection]:
     """`app` is the folder of an approved app, which brings its own data and may bring its own model."""
-    if site.release != "smashed-data":
+    if site.release != "smashed-data" and not settings.sends_sums:
         yield SMASHED
+    if settings.sends_sums and site.columns == Columns() and settings.columns.group != site.columns.group:
+        # Whoever names this column decides what a patient is, and so whom the noise protects.
+        named = settings.columns.model_dump(exclude_defaults=True).items()
+        line = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in named)
+        yield Objection("to let the run name its column of patients", f"columns = {{ {line} }}")
     yield from _to_the_model(site, settings, app)
     if is_reference(settings.dataset) and not site.dataset:
         line = f"dataset = {json.dumps(settings.dataset, ensure_ascii=False)}"

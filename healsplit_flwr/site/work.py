@@ -62,7 +62,10 @@ def describe(content: RecordDict, gate: Gate) -> RecordDict:
 
 def consent(content: RecordDict, gate: Gate) -> RecordDict:
     """Say whether the site's file allows a run, before anything is sent for it."""
-    gate.tell_owner(found := gate.consider(content))
+    found = gate.consider(content)
+    if messages.read_order(content)[0].settings.release == "auto" and _site(gate).release == "sums":
+        found = []  # The coordinator will ask again, once it has chosen.
+    gate.tell_owner(found)
     answer = messages.Consent(release=_site(gate).release, refuses=[objection.what for objection in found])
     return RecordDict({messages.ANSWER: ConfigRecord({"json": answer.model_dump_json()})})
 

@@ -51,7 +51,7 @@ class Federation:
 
     @property
     def mode(self) -> Mode:
-        return mode_of(self.halves)
+        return mode_of(self.halves, sums=self.settings.sends_sums)
 
     @property
     def participants(self) -> int:

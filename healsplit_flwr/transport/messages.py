@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from healsplit_flwr.config import AttackSettings, ClientSettings, DefenseSettings
 from healsplit_flwr.config.hosts import Release
+from healsplit_flwr.config.privacy import Allowance
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.support.release import RELEASE, mismatch
 from healsplit_flwr.types import Task, Weights
@@ -64,6 +65,9 @@ class Run(BaseModel):
     digest: str = ""
     """Of the data as the ServerApp has read it."""
     unscored: tuple[int, ...] = ()
+    folder: str = ""
+    """Under `release = "sums"`, the run's folder, in which they keep their privacy ledgers."""
+    privacy: Allowance = Allowance()
 
 
 class Consent(BaseModel):

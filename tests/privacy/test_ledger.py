@@ -41,12 +41,9 @@ def test_a_run_gets_no_more_than_its_epsilon(path, share):
 def test_five_runs_are_allowed_and_each_of_them_can_be_resumed(path):
     for run in "abcde":
         release(path, run, epsilon=2)
-    for attempt in (
-        lambda: release(path, "f", epsilon=2),
-        lambda: ledger.require_room(path, "f", Allowance(epsilon=2)),
-    ):
-        with pytest.raises(OverBudget, match=r"total-epsilon = 12$"):
-            attempt()
+    with pytest.raises(OverBudget, match="total epsilon of 10"):
+        release(path, "f", epsilon=2)
+    assert [ledger.lacking_total(path, run, Allowance(epsilon=2)) for run in "af"] == [None, 12]
     release(path, "a", "2", epsilon=2)
     release(path, "f", epsilon=2, total_epsilon=12)
     assert ledger.charged(path) == [2] * 6

@@ -89,6 +89,14 @@ def histograms(question: Question, rows: Frame, groups: np.ndarray) -> torch.Ten
     return torch.from_numpy(counts)
 
 
+def with_gaps_for_misfits(task: Task) -> Task:
+    """Whatever layout a site is sent, no cell may cause an error. That would tell what the cell holds."""
+    if task.kind != "table" or not task.layout:
+        return task
+    columns = {name: column | {"noised": True} for name, column in json.loads(task.layout).items()}
+    return replace(task, layout=json.dumps(columns))
+
+
 def _key(column: str, cell: Cell, declared: Type | None) -> str:
     notation: Notation | None = None
     if declared in (None, "number") and (numbers := number_readings(cell)) != (None, None):

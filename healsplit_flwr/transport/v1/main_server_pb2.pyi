@@ -34,7 +34,14 @@ class Tensor(_message.Message):
     def __init__(self, type: _Optional[_Union[Tensor.Type, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("smashed", "labels", "keys", "offer", "validation", "sketches", "holds", "copies")
+    __slots__ = ("smashed", "labels", "keys", "offer", "validation", "sketches", "holds", "copies", "sums")
+    class SumsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tensor
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
     SMASHED_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +50,7 @@ class Batch(_message.Message):
     SKETCHES_FIELD_NUMBER: _ClassVar[int]
     HOLDS_FIELD_NUMBER: _ClassVar[int]
     COPIES_FIELD_NUMBER: _ClassVar[int]
+    SUMS_FIELD_NUMBER: _ClassVar[int]
     smashed: Tensor
     labels: Tensor
     keys: Tensor
@@ -51,7 +59,8 @@ class Batch(_message.Message):
     sketches: Tensor
     holds: int
     copies: Tensor
-    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., keys: _Optional[_Union[Tensor, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., validation: _Optional[int] = ..., sketches: _Optional[_Union[Tensor, _Mapping]] = ..., holds: _Optional[int] = ..., copies: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    sums: _containers.MessageMap[str, Tensor]
+    def __init__(self, smashed: _Optional[_Union[Tensor, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., keys: _Optional[_Union[Tensor, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., validation: _Optional[int] = ..., sketches: _Optional[_Union[Tensor, _Mapping]] = ..., holds: _Optional[int] = ..., copies: _Optional[_Union[Tensor, _Mapping]] = ..., sums: _Optional[_Mapping[str, Tensor]] = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("digest", "samples", "draws", "seed")
@@ -66,16 +75,18 @@ class Offer(_message.Message):
     def __init__(self, digest: _Optional[bytes] = ..., samples: _Optional[int] = ..., draws: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Gradient(_message.Message):
-    __slots__ = ("gradient", "unchanged", "wanted", "findings")
+    __slots__ = ("gradient", "unchanged", "wanted", "findings", "request")
     GRADIENT_FIELD_NUMBER: _ClassVar[int]
     UNCHANGED_FIELD_NUMBER: _ClassVar[int]
     WANTED_FIELD_NUMBER: _ClassVar[int]
     FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
     gradient: Tensor
     unchanged: bool
     wanted: _containers.RepeatedScalarFieldContainer[int]
     findings: Findings
-    def __init__(self, gradient: _Optional[_Union[Tensor, _Mapping]] = ..., unchanged: _Optional[bool] = ..., wanted: _Optional[_Iterable[int]] = ..., findings: _Optional[_Union[Findings, _Mapping]] = ...) -> None: ...
+    request: bytes
+    def __init__(self, gradient: _Optional[_Union[Tensor, _Mapping]] = ..., unchanged: _Optional[bool] = ..., wanted: _Optional[_Iterable[int]] = ..., findings: _Optional[_Union[Findings, _Mapping]] = ..., request: _Optional[bytes] = ...) -> None: ...
 
 class RunSpec(_message.Message):
     __slots__ = ("settings_json", "task_json")
@@ -105,8 +116,10 @@ class RoundSpec(_message.Message):
         __slots__ = ()
         STREAMING: _ClassVar[RoundSpec.Mode]
         DEPOSITS: _ClassVar[RoundSpec.Mode]
+        SUMS: _ClassVar[RoundSpec.Mode]
     STREAMING: RoundSpec.Mode
     DEPOSITS: RoundSpec.Mode
+    SUMS: RoundSpec.Mode
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
     PROXIMAL_MU_FIELD_NUMBER: _ClassVar[int]

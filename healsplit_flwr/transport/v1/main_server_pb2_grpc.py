@@ -96,6 +96,8 @@ class MainServerServicer:
         In a round of deposits no gradient returns. The first Batch holds an offer. Unless the answer is
         `unchanged`, the client lists its samples a parcel at a time, by keys and labels, and after each
         list sends the smashed data and labels of the rows that are `wanted`, if any are.
+
+        In a round of sums an empty Batch fetches the request, and a second one holds the sums that it asks for.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -1,0 +1,84 @@
+"""Real sites that allow only sums, by their own files."""
+
+import json
+import shutil
+
+import pytest
+
+from healsplit_flwr.config import load_settings
+from healsplit_flwr.coordinator import queries
+from healsplit_flwr.coordinator.deployment import deploy
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.privacy.ledger import charged
+from healsplit_flwr.runs.folder import RunFolder
+from healsplit_flwr.site.gate import LEDGER, NOISED
+from healsplit_flwr.site.releases import OTHER
+from tests.helpers.hosts_main_server import SITES
+from tests.helpers.pretrained import COLORS
+from tests.helpers.rows import patients
+
+TABLE = {"dataset": "table", "classes": ["ill", "well"]}
+
+
+@pytest.fixture
+def run(sites, tmp_path, monkeypatch):
+    """The sites have their default policy, and a table each."""
+    monkeypatch.setattr(
+        queries, "send_and_receive", lambda grid, orders, timeout: sites.deliver(grid, orders, {})
+    )
+
+    def forget():
+        for name in SITES:
+            sites.set(name, privacy=None, columns=None)
+            sites.file(name).with_name(LEDGER).unlink(missing_ok=True)
+            shutil.rmtree(sites.file(name).with_name("findings"), ignore_errors=True)
+
+    forget()
+    for seed, name in enumerate(SITES):
+        patients(600, seed).drop(columns="site").to_csv(tmp_path / f"{name}.csv", index=False)
+        sites.set(name, release=None, dataset=None, data_dir=tmp_path / f"{name}.csv")
+
+    def run(out="run", **settings):
+        chosen = {"attack": "none", "evaluation": "federated", "out": str(tmp_path / out)}
+        folder = RunFolder.create(load_settings(chosen, settings), deployed=True)
+        deploy(None, folder, sites.server.control, sites)
+        return folder
+
+    yield run
+    forget()
+
+
+def test_default_sites_train_on_sums_under_their_owners_epsilon(sites, run):
+    sites.set(SITES[0], privacy={"epsilon": 4, "total-epsilon": 7})
+    folder = run(**TABLE, **{"privacy.epsilon": 1000})
+    summary = folder.summary()
+    assert folder.settings().release == "sums" and summary["accuracy"] > 0.7
+    assert summary["findings"]["kept_by"] == sorted(SITES) and not summary["findings"]["sites"]
+    for name in SITES:
+        allowed = 4 if name == SITES[0] else 8
+        assert summary["privacy"]["sites"][name]["epsilon"] <= allowed
+        assert charged(sites.file(name).with_name(LEDGER)) == [allowed]
+        assert {what for entry in sites.log(name) for what in entry["bytes"]} == {NOISED, OTHER}
+        assert not any("refused" in entry for entry in sites.log(name))
+        assert (sites.file(name).with_name("findings") / f"{name}.csv").exists()
+    assert json.loads((folder.path / "layout.json").read_text())["pain"]["categories"] == ["dull", "sharp"]
+
+    with pytest.raises(HealSplitError, match=f"{SITES[0]}: another run, .* total epsilon of 7"):
+        run("second", **TABLE)
+    assert sites.log(SITES[0])[-2]["line"] == "privacy.total-epsilon = 8"
+    assert charged(sites.file(SITES[1]).with_name(LEDGER)) == [8]
+
+
+def test_photos_run_on_sums_and_a_cnn_is_refused_at_once(sites, run, photos, vit):
+    for name in SITES:
+        sites.set(name, data_dir=photos / name, model_dir=vit, privacy={"epsilon": 1000})
+    with pytest.raises(HealSplitError, match=r"(?s)to send smashed data.*cnn must be a pretrained encoder"):
+        run("cnn", dataset="folder", classes=list(COLORS))
+    assert not any(sites.file(name).with_name(LEDGER).exists() for name in SITES)
+    assert run(dataset="folder", classes=list(COLORS), model=str(vit)).summary()["accuracy"] > 0.8
+
+
+def test_only_the_owner_says_what_a_patient_is(sites, run):
+    with pytest.raises(HealSplitError, match="column of patients"):
+        run(**TABLE, **{"columns.group": "age"})
+    assert sites.log(SITES[0])[-2]["line"] == 'columns = { group = "age" }'
