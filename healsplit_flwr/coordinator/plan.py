@@ -14,22 +14,25 @@ from healsplit_flwr.config.attack_names import spelled_out
 from healsplit_flwr.config.privacy import Privacy
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.config.settings import Link, is_own_data
-from healsplit_flwr.coordinator.model import Describe, fitted_to_model, prepare_model
+from healsplit_flwr.coordinator.model import Describe, InitialModel, fitted_to_model, prepare_model
 from healsplit_flwr.coordinator.reading import describe_reading, skipped_warnings
 from healsplit_flwr.data.dataset import Dataset, Subset
-from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.data.loading import load_dataset, patients
 from healsplit_flwr.data.lots import lots_for
 from healsplit_flwr.data.partitions import partition, untrained_classes
 from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.data.root import load_root
+from healsplit_flwr.defense.sums import Forecast
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves
 from healsplit_flwr.models.build import check_model_name
+from healsplit_flwr.privacy.ledger import Terms, delta_for
 from healsplit_flwr.runs.tensorboard import check_tensorboard
 from healsplit_flwr.split.modes import Mode, mode_of
 from healsplit_flwr.strategy import Federation, SplitStrategy
 from healsplit_flwr.strategy.registry import choose_strategy
 from healsplit_flwr.strategy.root import check_root
+from healsplit_flwr.strategy.sums import noise_forecast, too_small
 from healsplit_flwr.support.compute import find_device
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Samples, Task
@@ -149,6 +152,8 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
     )
     new_strategy = choose_strategy(settings, clients=len(shards), attackers=population.active)
     root = _root(settings, task, dataset.subset(dealt.root), warnings)
+    if settings.sends_sums:
+        warnings += too_small(simulated_noise(start, dataset, dealt.clients))
     return Plan(
         settings,
         task,
@@ -161,6 +166,14 @@ def plan_simulation(settings: Settings, *, progress: bool = False) -> Plan:
         start.source,
         reading.listing,
     )
+
+
+def simulated_noise(start: InitialModel, dataset: Dataset, shards: Sequence[np.ndarray]) -> Forecast:
+    sizes = [len(set(patients(dataset, rows))) for rows in shards if len(rows)]
+    terms = [
+        Terms(epsilon=start.settings.privacy.epsilon, delta=delta_for(size), size=size) for size in sizes
+    ]
+    return noise_forecast(start.settings, start.task, start.halves, terms)
 
 
 def choose_deployed(settings: Settings, sites: Sequence[str]) -> Callable[[Federation], SplitStrategy]:

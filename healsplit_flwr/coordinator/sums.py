@@ -4,6 +4,7 @@ import logging
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tomli_w
 
 from healsplit_flwr.config import Settings
@@ -16,7 +17,8 @@ from healsplit_flwr.coordinator.publishing import Publisher
 from healsplit_flwr.coordinator.runner import Runner
 from healsplit_flwr.privacy.scores import pool_answers
 from healsplit_flwr.runs.folder import METRICS, Line, RunFolder
-from healsplit_flwr.strategy.sums import SumsStrategy
+from healsplit_flwr.runs.scores import breakdown
+from healsplit_flwr.strategy.sums import SumsStrategy, noise_forecast, too_small
 from healsplit_flwr.support.atomic import write_atomically
 from healsplit_flwr.transport import sums
 from healsplit_flwr.types import Weights
@@ -48,9 +50,9 @@ class SumsRunner(Runner):
         if self._settings.evaluation == "central":
             return super()._evaluate(server_round, weights)
         answers = self._ask(head=self._strategy.progress["head"]).values()
-        return Measured(
-            pool_answers([(a.terms, a.noised) for a in answers], len(self._plan.task.classes)), {}
-        )
+        classes = self._plan.task.classes
+        scores = pool_answers([(answer.terms, answer.noised) for answer in answers], len(classes))
+        return Measured(scores, breakdown(classes, np.zeros((len(classes),) * 2, int), {}))
 
     def _audit(self, *, withhold_labels: bool) -> Line | None:
         if self._settings.findings != "share" or not self._strategy.heals or withhold_labels:
@@ -74,8 +76,10 @@ class SumsRunner(Runner):
         }
         most = {key: max(own[key] for own in sites.values()) for key in ("epsilon", "delta")}
         log.info("No site has spent more than epsilon %.2f, at delta %g.", *most.values())
-        noise = self._state["logs"][METRICS][0].get("accuracy_noise")
-        return super()._remarks() | {"privacy": most | {"accuracy_noise": noise, "sites": sites}}
+        noise = noise_forecast(self._settings, self._plan.task, self._plan.halves, [*terms.values()])
+        privacy = most | {"sites": sites, "cautions": too_small(noise)}
+        privacy["accuracy_noise"] = self._state["logs"][METRICS][0].get("accuracy_noise")
+        return super()._remarks() | {"privacy": privacy}
 
     def _ask(self, **question: Any) -> dict[str, sums.Answer]:
         nodes, plan = self._clients.roster.online(self._grid, fewest=1), self._plan

@@ -13,7 +13,7 @@ from rich.text import Text
 from healsplit_flwr.aggregation.rules.registry import RULES, build_rule
 from healsplit_flwr.config.settings import Settings
 from healsplit_flwr.coordinator.model import InitialModel, fitted_to_model, prepare_model
-from healsplit_flwr.coordinator.plan import plan_simulation
+from healsplit_flwr.coordinator.plan import plan_simulation, simulated_noise
 from healsplit_flwr.coordinator.reading import describe_reading
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.kinds import kind_of
@@ -24,6 +24,7 @@ from healsplit_flwr.models.hub.halves import FEATURES, cut_shapes
 from healsplit_flwr.preflight.dry_run import dry_run
 from healsplit_flwr.preflight.inspection import Inspection, inspect_dataset
 from healsplit_flwr.preflight.traffic import round_bytes, training_time
+from healsplit_flwr.strategy.sums import require_summable, too_small
 
 _CLASS_ROWS = 100
 _CLIENT_ROWS = 20
@@ -79,6 +80,7 @@ def _report(
             build_rule(settings.strategy, settings.strategy_options, clients=invited, attackers=0)
 
     with _noting(problems):
+        require_summable(settings)
         start = prepare_model(settings)
         halves = start.halves
         sample_bytes = halves.sample_bytes
@@ -98,7 +100,12 @@ def _report(
         )
         if start.task.backbone:
             _show_cuts(console, cut_shapes(start.source, start.task), settings.cut or FEATURES)
-        if len(sizes):
+        if settings.sends_sums:
+            if len(sizes):
+                noise = simulated_noise(start, dataset, shards.clients)
+                _say(console, f"Sites send only sums, at epsilon {settings.privacy.epsilon:g}. {noise.cost}")
+                warnings += too_small(noise)
+        elif len(sizes):
             sent = np.minimum(sizes, settings.samples_per_round or sizes) * float(settings.local_epochs)
             if start.mode.held:
                 once = _bytes(round_bytes(start, int(sizes.sum()), len(sizes))["total"])

@@ -121,11 +121,14 @@ def open_account(path: Path | None, run: str, allowance: Allowance, size: int) -
                     )
                 counted = noise.with_noise(torch.tensor(size), 1, _size_mu(allowance.epsilon))
                 size = max(0, round(float(counted)))
-                # One over the size would allow a person's data to be published outright.
-                delta = max(_SMALLEST_DELTA, min(DELTA, 1 / 10 ** len(str(size))))
-                row = run, allowance.epsilon, delta, size
+                row = run, allowance.epsilon, delta_for(size), size
                 ledger.execute("INSERT INTO runs VALUES (?, datetime('now'), ?, ?, ?)", row)
         yield Account(ledger, run)
+
+
+def delta_for(size: int) -> float:
+    """It stays below one over the size, which would allow a person's data to be published outright."""
+    return max(_SMALLEST_DELTA, min(DELTA, 1 / 10 ** len(str(size))))
 
 
 def simulated_ledger(run_folder: Path, shard: int) -> Path:

@@ -16,7 +16,7 @@ from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.strategy.plugin import PluginStrategy
 from healsplit_flwr.strategy.plugin_checks import build_plugin
 from healsplit_flwr.strategy.rules import RuleStrategy
-from healsplit_flwr.strategy.sums import SumsStrategy, obstacle
+from healsplit_flwr.strategy.sums import SumsStrategy, require_summable
 from healsplit_flwr.support.plugins import is_reference
 
 STRATEGIES = {
@@ -46,8 +46,7 @@ def choose_strategy(
             f"{name} needs samples of the server's own. Set root-samples above 0, or root-dir."
         )
     if settings.sends_sums:
-        if reason := obstacle(settings):
-            raise HealSplitError(f'Under release = "sums", {reason}.')
+        require_summable(settings)
         return SumsStrategy
     if is_reference(name):
         build = partial(

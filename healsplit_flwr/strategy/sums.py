@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -12,6 +12,9 @@ from flwr.serverapp import Grid
 from healsplit_flwr.config import FederationSettings
 from healsplit_flwr.data.kinds import noised_layout
 from healsplit_flwr.data.registry import find_source
+from healsplit_flwr.defense.sums import Forecast, forecast
+from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models import Halves
 from healsplit_flwr.models.hub.files import is_pretrained
 from healsplit_flwr.models.hub.halves import FEATURES
 from healsplit_flwr.privacy import scores
@@ -21,8 +24,9 @@ from healsplit_flwr.strategy.base import RoundReport, SplitStrategy
 from healsplit_flwr.strategy.federation import Federation, MissedQuorum
 from healsplit_flwr.strategy.replies import Finisher, failure
 from healsplit_flwr.support.compute import find_device
+from healsplit_flwr.support.plugins import is_reference
 from healsplit_flwr.transport import messages, sums
-from healsplit_flwr.types import Outcome, Verdict, Weights
+from healsplit_flwr.types import Outcome, Task, Verdict, Weights
 
 log = logging.getLogger("flwr")
 _UNHEALED = ("linear", "fedavg")
@@ -46,17 +50,35 @@ def obstacle(settings: FederationSettings) -> str:
     for unfit, reason in (
         (settings.start_from, "the head is solved anew, so there is no start-from"),
         (settings.participation < 1, "every site is asked in every round, so participation must be 1"),
-        (defense != type(defense)(trust=defense.trust), "of the defense's settings only trust applies"),
+        (defense.observe_only or defense.variant != "full", "the defense has no variant and no observe-only"),
+        (is_reference(defense.detector) or is_reference(defense.healer), "a plug-in has no samples to see"),
     ):
         if unfit:
             return reason
     return ""
 
 
+def require_summable(settings: FederationSettings) -> None:
+    if settings.sends_sums and (reason := obstacle(settings)):
+        raise HealSplitError(f'Under release = "sums", {reason}.')
+
+
 def training_part(settings: FederationSettings) -> float:
     """Of a run's squared mu, what the layout and the federated scores leave."""
     is_table, is_scored = settings.dataset == "table", settings.evaluation == "federated"
     return 1 - noised_layout.SHARE * is_table - scores.SHARE * is_scored
+
+
+def noise_forecast(
+    settings: FederationSettings, task: Task, halves: Halves, sites: Sequence[Terms]
+) -> Forecast:
+    mus = [own.mu * math.sqrt(training_part(settings)) for own in sites]
+    return forecast([own.size for own in sites], mus, len(task.classes), halves.cut_shape[0])
+
+
+def too_small(noise: Forecast) -> list[str]:
+    advice = "Add data, use fewer and larger sites, merge rare classes, or raise the epsilon."
+    return [f"The data is too small for this epsilon. {noise.cost} {advice}"] * noise.too_small
 
 
 class SumsStrategy(SplitStrategy):

@@ -88,7 +88,7 @@ def test_malformed_sums_cost_their_sender_the_round(control, tmp_path, table, mo
         ({"dataset": "table", "model": "resnet18"}, "must be linear"),
         ({"dataset": "table", "strategy": "median"}, "strategy must be"),
         ({"dataset": "table", "participation": 0.5}, "participation"),
-        ({"dataset": "table", "defense.observe-only": True}, "only trust"),
+        ({"dataset": "table", "defense.observe-only": True}, "no observe-only"),
         ({"dataset": "table", "attack": "flood"}, "chooses batches"),
     ],
 )

@@ -14,7 +14,8 @@ _MOST_SIZES = 16
 
 def dry_run(start: InitialModel, holdings: Collection[int] = ()) -> None:
     """Raise what a run would die of. `holdings` are the clients' numbers of samples, where they are known."""
-    settings = start.settings
+    if (settings := start.settings).sends_sums:  # No half is trained.
+        return
     heals, full = settings.strategy.startswith("healsplit"), settings.batch_size
     drawn = {min(size, settings.samples_per_round or size) for size in holdings}
     sizes = {min(size, full) for size in drawn} | {size % full for size in drawn} if drawn else {full}
