@@ -1,51 +1,16 @@
 """Real sites that allow only sums, by their own files."""
 
 import json
-import shutil
 
 import pytest
 
-from healsplit_flwr.config import load_settings
-from healsplit_flwr.coordinator import queries
-from healsplit_flwr.coordinator.deployment import deploy
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.privacy.ledger import charged
-from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.site.gate import LEDGER, NOISED
 from healsplit_flwr.site.releases import OTHER
 from tests.helpers.hosts_main_server import SITES
 from tests.helpers.pretrained import COLORS
-from tests.helpers.rows import patients
-
-TABLE = {"dataset": "table", "classes": ["ill", "well"]}
-
-
-@pytest.fixture
-def run(sites, tmp_path, monkeypatch):
-    """The sites have their default policy, and a table each."""
-    monkeypatch.setattr(
-        queries, "send_and_receive", lambda grid, orders, timeout: sites.deliver(grid, orders, {})
-    )
-
-    def forget():
-        for name in SITES:
-            sites.set(name, privacy=None, columns=None)
-            sites.file(name).with_name(LEDGER).unlink(missing_ok=True)
-            shutil.rmtree(sites.file(name).with_name("findings"), ignore_errors=True)
-
-    forget()
-    for seed, name in enumerate(SITES):
-        patients(600, seed).drop(columns="site").to_csv(tmp_path / f"{name}.csv", index=False)
-        sites.set(name, release=None, dataset=None, data_dir=tmp_path / f"{name}.csv")
-
-    def run(out="run", **settings):
-        chosen = {"attack": "none", "evaluation": "federated", "out": str(tmp_path / out)}
-        folder = RunFolder.create(load_settings(chosen, settings), deployed=True)
-        deploy(None, folder, sites.server.control, sites)
-        return folder
-
-    yield run
-    forget()
+from tests.helpers.sums import TABLE, run_on_sums  # noqa: F401
 
 
 def test_default_sites_train_on_sums_under_their_owners_epsilon(sites, run):
