@@ -1,6 +1,6 @@
 """From all of the sites' samples to what is probably wrong with each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -72,10 +72,10 @@ def find_issues(
     return Audit(found, rates, opinions.estimate.synonyms)
 
 
-def own_findings(posterior: Tensor, labels: Tensor, sketch: Callable[[], Tensor]) -> Findings:
+def own_findings(posterior: Tensor, labels: Tensor, sketches: Tensor) -> Findings:
     """What a site can find on its own: wrong labels, by their `posterior`, and its own copies."""
     none = torch.zeros(len(labels))
-    copies = duplicate_scores(sketch()[:, :-1], seed=0) if len(labels) else none
+    copies = duplicate_scores(sketches[:, :-1], seed=0)
     wrong = 1 - posterior.float().gather(1, labels[:, None])[:, 0]
     others = posterior.scatter(1, labels[:, None], -1).argmax(1)
     return _named(dict.fromkeys(ISSUES, none) | {"label": wrong, "duplicate": copies}, others)

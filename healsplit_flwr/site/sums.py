@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 from flwr.app import ConfigRecord, RecordDict
 from torch import Tensor
-from torch.nn import functional
 
 from healsplit_flwr.data.dataset import Subset
 from healsplit_flwr.data.kinds import noised_layout
@@ -81,19 +80,18 @@ def judge(content: RecordDict, gate: Gate) -> RecordDict:
     assert isinstance(samples, Subset)
     if not gate.file:
         opinion = apply(request, own.smashed, own.labels, classes=classes)
-        message = to_message(own_findings(opinion.posterior, own.labels, samples.sketches), own.labels)
+        message = to_message(own_findings(opinion.posterior, own.labels, samples.sketches()), own.labels)
         found = ConfigRecord(
             {"message": message.SerializeToString(), "rate": [*map(float, opinion.rate or ())]}
         )
         return RecordDict({messages.FINDINGS: found})
-    # The coordinator chose the request, so even whether it could be applied would tell it something.
-    posterior = functional.one_hot(own.labels, classes).float()
+    # The main server chose the request, so even a failure to apply it could tell it something.
     with suppress(HealSplitError), errors_kept_local(client.site):
-        posterior = apply(request, own.smashed, own.labels, classes=classes).posterior
-    with errors_kept_local(client.site):
-        findings = own_findings(posterior, own.labels, samples.sketches)
-        sheet = SiteFindings(client.order.client, samples, own.labels.numpy(), findings)
-        write_site_findings(sheet, gate.file.parent / FINDINGS)
+        if len(samples):
+            posterior = apply(request, own.smashed, own.labels, classes=classes).posterior
+            findings = own_findings(posterior, own.labels, samples.sketches())
+            sheet = SiteFindings(client.order.client, samples, own.labels.numpy(), findings)
+            write_site_findings(sheet, gate.file.parent / FINDINGS)
     return RecordDict()
 
 
