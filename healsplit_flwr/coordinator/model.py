@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from healsplit_flwr.config import ModelSettings, Settings
+from healsplit_flwr.coordinator import noised_queries
 from healsplit_flwr.coordinator.queries import describe_shards
 from healsplit_flwr.data.augmentation import build_transform
 from healsplit_flwr.data.kinds import KINDS, kind_of
@@ -36,7 +37,7 @@ class InitialModel:
 
     @property
     def mode(self) -> Mode:
-        return mode_of(self.halves)
+        return mode_of(self.halves, sums=self.settings.sends_sums)
 
 
 def fitted_to_model(settings: Settings) -> Settings:
@@ -55,12 +56,13 @@ def needs_layout(settings: Settings) -> bool:
     return KINDS[find_source(settings.dataset).kind].has_layout
 
 
-def prepare_model(settings: Settings, describe: Describe = describe_shards) -> InitialModel:
+def prepare_model(settings: Settings, describe: Describe | None = None) -> InitialModel:
     """`settings` are fitted to the model. `describe` gives the clients' summaries, if the kind needs them."""
     origin, task = _origin(settings), describe_task(settings.for_clients())
     _check_positive_class(settings.positive_class, task.classes)
     if needs_layout(settings):
-        task = _with_layout(task, settings, origin, describe)
+        simulated = noised_queries.describe_shards if settings.sends_sums else describe_shards
+        task = _with_layout(task, settings, origin, describe or simulated)
     if not task.size and settings.model == Settings().model:
         settings = settings.only(Settings, model="mlp")
     source = _source(settings)

@@ -65,7 +65,7 @@ def describe_shards(settings: Settings, task: Task) -> list[Any]:
 
     def answer(question: noised_layout.Question, shard: int) -> tuple[Terms, Any]:
         rows, groups = dataset.values[shards[shard]], patients(dataset, shards[shard])
-        ledger = folder and simulated_ledger(folder.path, shard)
+        ledger = simulated_ledger(folder.path, shard) if folder else None
         with open_account(ledger, "", allowance, len(set(groups))) as account:
             return account.terms, noised_layout.answer(
                 question, account, rows, groups, settings.columns.types

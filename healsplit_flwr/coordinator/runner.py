@@ -91,10 +91,7 @@ class Runner:
         self._folder.write_json(SNAPSHOT, {"classes": self._plan.task.classes, **self._state["snapshot"]})
         if not (self._folder.path / BEST).exists():  # A best round is named only if its model is there.
             summary.pop("best", None)
-        if self._federation.windows:
-            summary["windows"] = self._federation.windows
-        if self._changed_here or self._changed_sites:
-            summary["changed_data"] = {"here": self._changed_here, "sites": sorted(self._changed_sites)}
+        summary |= self._remarks()
         if findings:
             summary["findings"] = findings
         self._folder.write_json("summary.json", summary)
@@ -118,12 +115,26 @@ class Runner:
         if self._state["round"]:
             publisher.publish(self._state, self._federation.load(self._state["weights"]))
         for server_round in range(self._state["round"] + 1, self._settings.rounds + 1):
-            self._state = state = self._persist(f"Round {server_round}", partial(self._play, server_round))
-            self._checkpoints.save(server_round, state)
-            for name in (VERDICTS, METRICS):
-                self._folder.append(name, state["logs"][name])
+            state = self._commit(server_round)
             publisher.publish(state, self._federation.load(state["weights"]))
             log.info("Round %d: accuracy %s", server_round, state["logs"][METRICS][0].get("accuracy"))
+
+    def _commit(self, server_round: int) -> dict[str, Any]:
+        self._state = state = self._persist(f"Round {server_round}", partial(self._play, server_round))
+        self._checkpoints.save(server_round, state)
+        for name in (VERDICTS, METRICS):
+            self._folder.append(name, state["logs"][name])
+        return state
+
+    def _is_scored(self, server_round: int) -> bool:
+        return server_round % self._settings.evaluation_interval == 0 or server_round == self._settings.rounds
+
+    def _remarks(self) -> Line:
+        """What the summary says of the sites."""
+        remarks: Line = {"windows": self._federation.windows} if self._federation.windows else {}
+        if self._changed_here or self._changed_sites:
+            remarks["changed_data"] = {"here": self._changed_here, "sites": sorted(self._changed_sites)}
+        return remarks
 
     def _audit(self, *, withhold_labels: bool) -> Line | None:
         if self._settings.findings == "off" or not isinstance(self._strategy, HealSplit):
@@ -228,7 +239,7 @@ class Runner:
         }
 
         evaluating = time.perf_counter()
-        if server_round % self._settings.evaluation_interval == 0 or server_round == self._settings.rounds:
+        if self._is_scored(server_round):
             measured = self._evaluate(server_round, weights)
             metrics, state["scores"] = metrics | measured.metrics, measured.details
         metrics |= {key: value if math.isfinite(value) else None for key, value in report.metrics.items()}

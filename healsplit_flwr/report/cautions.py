@@ -35,8 +35,17 @@ def cautions(summary: Mapping[str, Any]) -> list[str]:
             f"The data{' of ' + ', '.join(holders) if changed['sites'] else ''} has changed since the run "
             "began. From then on, only samples that were held out all along have been scored."
         )
+    texts += summary.get("privacy", {}).get("cautions", [])
     texts += findings_cautions(summary["findings"]) if summary.get("findings", {}).get("sites") else []
     return [text for text in texts if text]
+
+
+def describe_privacy(summary: Mapping[str, Any]) -> str:
+    if not (privacy := summary.get("privacy")):
+        return ""
+    text = "Sites sent only noised sums. None spent more than epsilon {epsilon:.2f}, at delta {delta:g}."
+    noise = " The noise moves the accuracy by about {accuracy_noise:.1%}." * bool(privacy["accuracy_noise"])
+    return (text + noise).format(**privacy)
 
 
 def answer_cautions(folder: RunFolder) -> list[str]:

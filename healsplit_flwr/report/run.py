@@ -9,7 +9,7 @@ from healsplit_flwr.config.attack_names import spelled_out
 from healsplit_flwr.config.sources import every_value
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report import figures
-from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, answer_cautions, cautions
+from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, answer_cautions, cautions, describe_privacy
 from healsplit_flwr.report.page import Chapter, Fact, Report, Section
 from healsplit_flwr.report.scoring import score_facts, score_sections
 from healsplit_flwr.runs.breakdown import confusion_table
@@ -46,6 +46,8 @@ def describe_run(folder: RunFolder) -> Report:
         f"{verdicts['client'].nunique()} clients, {attack}, "
         f"{len(metrics)} of {settings.rounds} rounds."
     )
+    if privacy := describe_privacy(summary):
+        lead += f" {privacy}"
     if settings.defense.observe_only:
         lead += " Observe-only: the verdicts changed nothing."
     warnings = [NO_BETTER_THAN_CHANCE] * bool(summary["no_better_than_chance"])
@@ -92,6 +94,15 @@ def _sites_chapter(summary: Line, verdicts: pd.DataFrame) -> Chapter:
         "Samples left out": summary["repairs"]["samples_left_out"] or None,
         "Not judged": summary["detection"]["unjudged"] or None,
     }
+    if privacy := summary.get("privacy"):
+        rows = [
+            (name, f"{own['epsilon']:.2f}", f"{own['allowed']:g}", f"{own['delta']:g}", f"{own['size']:,}")
+            for name, own in privacy["sites"].items()
+        ]
+        table = pd.DataFrame(rows, columns=["client", "epsilon spent", "allowed", "delta", "size"])
+        sections.append(
+            Section("privacy", "Privacy", "A size counts patients or samples, with noise.", table=table)
+        )
     note = "Which sites or samples are really bad is unknown." * (summary["clients"]["attackers"] is None)
     return Chapter(
         "The sites and their data", note, _shares(repairs, "of an average round's samples"), sections

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from healsplit_flwr.errors import printable
-from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, answer_cautions, cautions
+from healsplit_flwr.report.cautions import NO_BETTER_THAN_CHANCE, answer_cautions, cautions, describe_privacy
 from healsplit_flwr.report.wording import (
     headline,
     label_of,
@@ -91,9 +91,8 @@ def _score_lines(summary: Line) -> list[str]:
     sought = f" for {summary['positive_class']!r}" if "positive_class" in summary else ""
     for key, beside, end in (("auc", "average_precision", sought), ("log_loss", "calibration_error", "")):
         if own := with_interval(key, summary):
-            lines[key] = (
-                f"{label_of(key):<13}{own}; {label_of(beside).lower()} {with_interval(beside, summary)}{end}"
-            )
+            other = (text := with_interval(beside, summary)) and f"; {label_of(beside).lower()} {text}"
+            lines[key] = f"{label_of(key):<13}{own}{other or ''}{end}"
     return [lines[key] for key in dict.fromkeys([*ordered_scores(summary), "accuracy"]) if key in lines]
 
 
@@ -112,6 +111,8 @@ def show_summary(folder: RunFolder) -> None:
             f"Best round   {best['round']} by the validation data, with {headline(best)} on test data; "
             "export and predict take --best"
         )
+    if privacy := describe_privacy(summary):
+        say(f"Privacy      {privacy}")
     if "attack_success_rate" in summary:
         say(f"Backdoor     succeeds on {percent(summary['attack_success_rate'])} of triggered images")
     if clients["attackers"] is None:
@@ -160,7 +161,9 @@ def show_findings(folder: Path, findings: Line) -> None:
     say, sites = console().print, findings["sites"]
     total = sum(counts["samples"] for counts in sites.values())
     found = sum(round(counts["share"] * counts["samples"]) for counts in sites.values())
-    if findings["labels"] == "judged":
+    if "kept_by" in findings:
+        say("Findings     Each site keeps its own, in findings/ beside site.toml, and tells nothing of them.")
+    elif findings["labels"] == "judged":
         say(f"Findings     {found:,} of {total:,} samples look wrong. {describe_scores(findings['scores'])}")
     else:
         say(

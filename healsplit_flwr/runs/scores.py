@@ -134,7 +134,7 @@ def detection(verdicts: Sequence[Line], *, inspects_samples: bool) -> dict[str, 
 
 
 def _is_suspected(line: Line) -> bool:
-    if line["outcome"] != "repaired":
+    if line["outcome"] != "repaired" or not line["samples"]:  # Of sums, nobody sees which were repaired.
         return bool(line["outcome"] != "kept")
     return _total([line], "flagged", "relabeled") > max(1, _FEW_REPAIRS * line["samples"])
 
@@ -142,7 +142,7 @@ def _is_suspected(line: Line) -> bool:
 def _is_caught(line: Line) -> bool:
     """A repair counts if it reached most of the poison."""
     most = 2 * _total([line], "flagged_poisoned", "relabeled_poisoned") > max(2, line["poisoned"])
-    return most if line["outcome"] == "repaired" else _is_suspected(line)
+    return most if line["outcome"] == "repaired" and line["samples"] else _is_suspected(line)
 
 
 def nested(flat: Mapping[str, Any]) -> Line:

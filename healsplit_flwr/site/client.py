@@ -74,7 +74,7 @@ class Client:
     training: TrainingSettings
     weights: Weights
     gate: Gate
-    columns: Columns
+    columns: Columns = field(default_factory=Columns)
 
     @property
     def site(self) -> SiteFile | None:
