@@ -1,11 +1,14 @@
 """What a committed round leaves in the run folder, so that a run is usable wherever it stops."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.models import Halves
-from healsplit_flwr.models.store import save_backbone, save_model
-from healsplit_flwr.runs.folder import BEST, BEST_SCORES, METRICS, MODEL, SCORES, RunFolder
+from healsplit_flwr.models.store import read_model, save_backbone, save_model
+from healsplit_flwr.models.warm_start import model_file
+from healsplit_flwr.runs.folder import BEST, BEST_SCORES, METRICS, MODEL, SCORES, VERDICTS, Line, RunFolder
 from healsplit_flwr.runs.scores import best_round
 from healsplit_flwr.runs.tensorboard import TensorBoardLog
 from healsplit_flwr.runs.thresholds import current_choice
@@ -18,6 +21,8 @@ class Publisher:
         self._plan, self._folder = plan, folder
         self._metrics = folder.lines(METRICS)
         self._tensorboard = TensorBoardLog(folder.path, self._metrics) if plan.settings.tensorboard else None
+        self.learned_from = _inherited_sites(plan, folder)
+        self._note_sites(folder.lines(VERDICTS))
         save_backbone(folder.path, plan.halves, plan.source, plan.task)
 
     def publish(self, state: dict[str, Any], halves: Halves) -> None:
@@ -26,6 +31,8 @@ class Publisher:
             self._metrics += state["logs"][METRICS]
             if self._tensorboard:
                 self._tensorboard.add(self._metrics[-1])
+        self._note_sites(state["logs"][VERDICTS])
+        halves = replace(halves, learned_from=tuple(sorted(self.learned_from)))
         choice = current_choice(folder, state.get("scores"))
         best = best_round(self._metrics, by_loss=folder.ranks_by_loss)
         is_best = bool(best and best["round"] == state["round"])
@@ -39,3 +46,16 @@ class Publisher:
     def close(self) -> None:
         if self._tensorboard:
             self._tensorboard.close()
+
+    def _note_sites(self, verdicts: Iterable[Line]) -> None:
+        """Suspects count too. So does a site that only ever failed, if it may have shaped the layout."""
+        laid_out = bool(self._plan.task.layout)
+        self.learned_from |= {line["client"] for line in verdicts if laid_out or line["outcome"] != "failed"}
+
+
+def _inherited_sites(plan: Plan, folder: RunFolder) -> set[str]:
+    """Once a run has a model of its own, it no longer needs the one that it started from."""
+    if not plan.settings.start_from:
+        return set()
+    own = folder.path / MODEL
+    return set(read_model(own if own.exists() else model_file(plan.settings.start_from))[0].learned_from)

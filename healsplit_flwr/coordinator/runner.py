@@ -91,7 +91,7 @@ class Runner:
         self._folder.write_json(SNAPSHOT, {"classes": self._plan.task.classes, **self._state["snapshot"]})
         if not (self._folder.path / BEST).exists():  # A best round is named only if its model is there.
             summary.pop("best", None)
-        summary |= self._remarks()
+        summary |= self._remarks() | {"learned_from": sorted(publisher.learned_from)}
         if findings:
             summary["findings"] = findings
         self._folder.write_json("summary.json", summary)

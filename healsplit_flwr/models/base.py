@@ -4,7 +4,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +31,8 @@ class Halves:
     client: nn.Module
     server: nn.Module
     cut_shape: tuple[int, ...]
+    learned_from: tuple[str, ...] = field(default=(), kw_only=True)
+    """The sites whose data has shaped these weights, so that one that withdraws can be traced."""
 
     @property
     def frozen(self) -> Frozen | None:

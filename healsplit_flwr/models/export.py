@@ -103,6 +103,7 @@ def description(halves: Halves, task: Task, threshold: Threshold | None) -> dict
     """The files that go with an exported graph."""
     about = asdict(task) | {"layout": json.loads(task.layout or "null")}
     del about["backbone"]
+    about["learned_from"] = halves.learned_from
     about |= {"rules": {"text": _TEXT_RULE}, "max_bytes": WIDTH} if task.kind == "text" else {}
     about |= {"rules": RULES} if task.kind == "table" else {}
     about |= {"threshold": asdict(threshold)} if threshold else {}

@@ -34,6 +34,7 @@ class Header(BaseModel):
     frozen: str
     """The hash of a frozen client half."""
     threshold: Threshold | None = None
+    learned_from: tuple[str, ...] = ()
 
 
 def save_model(
@@ -43,7 +44,12 @@ def save_model(
     model = settings.only(ModelSettings, model=absolute_reference(settings.model))
     frozen = halves.frozen.digest if halves.frozen else ""
     header = Header(
-        format=migrations.FORMATS["model"], model=model, task=task, frozen=frozen, threshold=threshold
+        format=migrations.FORMATS["model"],
+        model=model,
+        task=task,
+        frozen=frozen,
+        threshold=threshold,
+        learned_from=halves.learned_from,
     )
     _write(Path(path), header, _tensors(_joined(halves)))
 
@@ -90,7 +96,7 @@ def load_model(path: Path) -> tuple[Halves, Task]:
             f"The weights in {path} do not fit the model {header.model.model}. If its code has changed "
             f"since training, restore it. {error}"
         ) from error
-    return replace(halves, client=client), header.task
+    return replace(halves, client=client, learned_from=header.learned_from), header.task
 
 
 def _frozen_network(halves: Halves, header: Header, run: Path) -> nn.Module:

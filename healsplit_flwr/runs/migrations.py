@@ -4,6 +4,8 @@ A migration runs in memory when something is opened, so that opening never chang
 docs/run-folder.md lists the formats, and tests/release holds files of each.
 """
 
+import json
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from healsplit_flwr.errors import HealSplitError
 Stored = dict[str, Any]
 FORMATS = {"run": 3, "sweep": 3, "checkpoint": 2, "model": 3}
 """What this release writes."""
+UNRECORDED = "(sites that an earlier release did not record)"
 
 _BY_POSITION: Stored = {"split-by": "position", "correct-test": True, "reading": "earlier"}
 """Up to format 2, a sample's position decided its split, so the very same rows must be read again.
@@ -103,10 +106,21 @@ def model_header(stored: Stored, path: Path) -> Stored:
     task = {"interpolation": "bilinear", "kind": "image", "layout": "", "backbone": None} | stored["task"]
     task["backbone"] = task["backbone"] and {"recipe": ""} | task["backbone"]
     return (
-        {"frozen": ""}
+        {"frozen": "", "learned_from": _sites_of_the_run(path.parent) if stored["format"] < 3 else ()}
         | stored
         | {"model": {"unfreeze": False, "head": "mlp"} | stored["model"], "task": task}
     )
+
+
+def _sites_of_the_run(run: Path) -> list[str]:
+    """Models of formats 1 and 2 did not record their sites. The run's folder may have them."""
+    try:
+        with (run / "verdicts.jsonl").open("rb") as lines:
+            names = {json.loads(line)["client"] for line in lines if line.endswith(b"\n")}
+        began_afresh = not tomllib.loads((run / "settings.toml").read_text()).get("start-from")
+    except (OSError, KeyError, TypeError, ValueError):
+        return [UNRECORDED]
+    return sorted(names if began_afresh else {*names, UNRECORDED})
 
 
 def checkpoint(found: int, state: Stored) -> Stored:

@@ -15,7 +15,9 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.site.gate import opened
 from healsplit_flwr.site.jobs import job_for
 from healsplit_flwr.site.policy import Objection, adding
+from healsplit_flwr.support.atomic import write_atomically
 
+REFUSED = "refused-app.zip"
 _PUBLISHER = "healsplit"
 _OURS = ("healsplit_flwr.runtime.client_app:app", "client_app.app:app")
 """How `healsplit run` and a checkout name the ClientApp. Only the name is read from their bundle."""
@@ -25,7 +27,7 @@ _EMPTY = "healsplit_flwr.simulation.benchmark.bare:client"
 
 def answer(message: Message, context: Context, bundle: bytes) -> RecordDict:
     with opened(str(context.node_config[SITE_KEY]), run=str(context.run_id)) as gate:
-        assert gate.site
+        assert gate.site and gate.file
         described = get_fab_config(bundle)["tool"]["flwr"]["app"]
         reference = described["components"]["clientapp"]
         if (digest := hashlib.sha256(bundle).hexdigest()) in gate.site.allow.apps:
@@ -39,5 +41,6 @@ def answer(message: Message, context: Context, bundle: bytes) -> RecordDict:
                 raise HealSplitError(reply.error.reason or "The app has failed.")
             return gate.reply(reply.content)
         if described["publisher"] != _PUBLISHER or reference not in (*_OURS, _EMPTY):
+            write_atomically(gate.file.with_name(REFUSED), bundle)  # For the owner to read.
             gate.refuse(Objection(f"to run the app {digest}", adding("apps", gate.site.allow.apps, digest)))
         return gate.reply(RecordDict() if reference == _EMPTY else job_for(message)(message.content, gate))

@@ -1,5 +1,6 @@
 """Extending, stopping and building on a run, and the scores that it leaves."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -14,8 +15,11 @@ from healsplit_flwr import HealSplitError, open_run
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.models.export import description
+from healsplit_flwr.models.store import load_model
 from healsplit_flwr.runtime.launch import new_settings
-from tests.helpers.local import run_locally
+from healsplit_flwr.simulation.runs import simulate
+from tests.helpers.local import LocalGrid, run_locally
 from tests.helpers.pretrained import SHOPS, shop_settings
 from tests.release.harness import Grid, healsplit, succeed
 
@@ -117,6 +121,27 @@ def test_a_frozen_run_is_the_start_of_an_unfrozen_one(control, photos, vit):
         new_settings(*[shop_settings(photos, vit, unfreeze=True, **{"start-from": "run"})])
     )
     assert not plan.halves.frozen and same(weights("run"), plan.halves.server.state_dict(prefix="server."))
+
+
+def test_a_model_names_its_sites_through_a_start_a_resume_and_an_export(control, photos):
+    shops = {
+        "dataset": "folder",
+        "data-dir": str(photos),
+        "partition": "site",
+        "image-size": 28,
+        "channels": 1,
+    }
+    brief = {"strategy": "fedavg", "rounds": 1, "samples-per-round": 8}
+    silent = LocalGrid(tamper=lambda order, reply: None if order.client == SHOPS[0] else reply)
+    run_locally(control, "first", shops | brief, silent)
+    second = run_locally(control, "second", SMALL | brief | {"start-from": "first"})
+    shutil.rmtree("first")
+    second.extend(2)
+    simulate(LocalGrid(), second, control)
+    sites = sorted([*SHOPS[1:], "client-0", "client-1", "client-2"])
+    halves, task = load_model(second.path / "model.safetensors")
+    assert json.loads(description(halves, task, None)["healsplit.json"])["learned_from"] == sites
+    assert second.summary()["learned_from"] == sites
 
 
 def test_the_schedule_worked_on_paper():

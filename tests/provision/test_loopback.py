@@ -109,7 +109,7 @@ def test_a_submitted_app_is_never_imported(deployed, tmp_path, publisher, module
 def test_the_example_app_runs_once_its_owners_have_approved_it(deployed):
     host, _, control = deployed
     assert "refuses to run the app" in flwr_run(host, control, EXAMPLE)
-    digest = host.run(f"flwr build --app {EXAMPLE}; sha256sum example.*.fab").split()[-2]
+    digest = host.run('sha256sum "$BUNDLES"/sites/bern/refused-app.zip').split()[0]
     assert f'allow.apps = ["{digest}"]' in (host.home / "bern.log").read_text()
     allow(host, allow={"apps": [digest]})
     output = flwr_run(host, control, EXAMPLE)
