@@ -15,6 +15,7 @@ from healsplit_flwr.coordinator.measuring import Measured
 from healsplit_flwr.coordinator.noised_queries import ask_for_sums
 from healsplit_flwr.coordinator.publishing import Publisher
 from healsplit_flwr.coordinator.runner import Runner
+from healsplit_flwr.defense.sums import EXCHANGES
 from healsplit_flwr.privacy.scores import pool_answers
 from healsplit_flwr.runs.folder import METRICS, Line, RunFolder
 from healsplit_flwr.runs.scores import breakdown
@@ -38,6 +39,7 @@ class SumsRunner(Runner):
             self._strategy.begin({name: answer.terms for name, answer in answers.items()})
 
     def _play_on(self, publisher: Publisher) -> None:
+        revise_settings(self._folder, {"rounds": EXCHANGES})
         while not self._strategy.progress["done"]:
             self._commit(self._state["round"] + 1)
         revise_settings(self._folder, {"rounds": self._state["round"]})

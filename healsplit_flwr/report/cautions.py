@@ -44,7 +44,9 @@ def describe_privacy(summary: Mapping[str, Any]) -> str:
     if not (privacy := summary.get("privacy")):
         return ""
     text = "Sites sent only noised sums. None spent more than epsilon {epsilon:.2f}, at delta {delta:g}."
-    noise = " The noise moves the accuracy by about {accuracy_noise:.1%}." * bool(privacy["accuracy_noise"])
+    noise = " The noise moves the accuracy by about {accuracy_noise:.1%}, and other scores by more." * bool(
+        privacy["accuracy_noise"]
+    )
     return (text + noise).format(**privacy)
 
 

@@ -58,10 +58,10 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress(total: int, unit: str, *, shown: bool = True) -> Iterator[Callable[[int, str], None]]:
-    """Yield a function of the count and a note. Without a terminal, each change is a line."""
+def progress(total: int, unit: str, *, shown: bool = True) -> Iterator[Callable[..., None]]:
+    """Yield a function of the count, a note and perhaps a new total. Without a terminal, it prints lines."""
     if not shown:
-        yield lambda _done, _note: None
+        yield lambda *_: None
         return
     output = console(stderr=True)
     counts = bars.BarColumn(), bars.MofNCompleteColumn(), bars.TextColumn(unit)
@@ -72,9 +72,9 @@ def progress(total: int, unit: str, *, shown: bool = True) -> Iterator[Callable[
     ) as bar:
         task = bar.add_task("starting Flower", total=total)
 
-        def show(done: int, note: str) -> None:
+        def show(done: int, note: str, total: int = total) -> None:
             if done != bar.tasks[0].completed:
-                bar.update(task, completed=done, description=note)
+                bar.update(task, completed=done, description=note, total=total)
                 if not output.is_terminal:
                     output.print(f"{done}/{total} {unit} {note}")
 

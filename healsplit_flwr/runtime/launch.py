@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.choices import check_choices
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
+from healsplit_flwr.config.sources import read_toml
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report import terminal
 from healsplit_flwr.report.cautions import is_overrun
@@ -135,7 +136,7 @@ def _play(folder: RunFolder, plan: "Plan | None", deployment: Path | None, progr
     with ExitStack() as stack:
 
         @cache
-        def begin() -> Callable[[int, str], None]:
+        def begin() -> Callable[..., None]:
             if plan:
                 plan.encode(progress=progress)  # While Flower starts.
             return stack.enter_context(terminal.progress(settings.rounds, "rounds", shown=progress))
@@ -144,7 +145,10 @@ def _play(folder: RunFolder, plan: "Plan | None", deployment: Path | None, progr
             show = begin()
             lines = folder.lines(METRICS)
             scored = [line for line in lines if line.get("accuracy") is not None]
-            show(len(lines), headline(scored[-1]) if scored else "")
+            total = read_toml(folder.path / "settings.toml").get(
+                "rounds", settings.rounds
+            )  # Sums set their own.
+            show(len(lines), headline(scored[-1]) if scored else "", total)
 
         try:
             flwr_run({"resume": str(folder.path)}, coordinator or settings, log=log, tick=tick)
