@@ -79,7 +79,9 @@ class SumsRunner(Runner):
         most = {key: max(own[key] for own in sites.values()) for key in ("epsilon", "delta")}
         log.info("No site has spent more than epsilon %.2f, at delta %g.", *most.values())
         noise = noise_forecast(self._settings, self._plan.task, self._plan.halves, [*terms.values()])
-        privacy = most | {"sites": sites, "cautions": too_small(noise)}
+        unseen = " Check classes too: a site leaves out samples with other labels, and only its log says so."
+        cautions = [text + unseen * (not self._plan.population) for text in too_small(noise)]
+        privacy = most | {"sites": sites, "cautions": cautions}
         privacy["accuracy_noise"] = self._state["logs"][METRICS][0].get("accuracy_noise")
         return super()._remarks() | {"privacy": privacy}
 

@@ -123,7 +123,8 @@ def agree(task: Task, declared: Mapping[str, Type], ask: Ask) -> dict[str, Any]:
     except HealSplitError:
         raise HealSplitError(
             "The sites are too small for their epsilon: none has enough rows to name a column privately. "
-            "Name the numeric ones in columns.numbers, use fewer and larger sites, or raise the epsilon."
+            "Name the numeric ones in columns.numbers, use fewer and larger sites, or raise the epsilon. "
+            "Check classes too: a real site leaves out rows with other labels, and only its own log says so."
         ) from None
     columns = Table(replace(task, layout=layout)).columns
     if numeric := {name: column for name, column in columns.items() if column.categories is None}:
