@@ -45,7 +45,9 @@ dd.note { font-size: .8rem; font-weight: 400; color: #555; }
 .chapter { font-size: 1.3rem; margin-top: 2.6rem; padding-top: .8rem; border-top: 2px solid #1c1c1c; }
 .warning { color: #1c1c1c; background: #fff4e0; border-left: 4px solid #e69f00; padding: .5rem .8rem; }
 .parts { display: grid; grid-template-columns: repeat(6, minmax(0, 1fr)); gap: 0 2rem; }
-section { grid-column: 1 / -1; } img { max-width: 100%; } .scroll { overflow-x: auto; }
+section { grid-column: 1 / -1; } img { max-width: 100%; }
+.scroll { overflow-x: auto; background: linear-gradient(#fff, #fff) right / 24px 100% no-repeat local,
+          linear-gradient(to left, #0004, #0000) right / 14px 100% no-repeat; }  /* More follows. */
 @media (min-width: 900px) {
   .half { grid-column: span 3; } .third { grid-column: span 2; }
   section { display: grid; grid-row: span 3; grid-template: subgrid / minmax(0, 1fr); align-items: start; }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from healsplit_flwr.errors import HealSplitError, unknown_name
 from healsplit_flwr.runs.decisions import Estimate, share
@@ -34,8 +35,10 @@ class Goal:
     @staticmethod
     def stored(folder: RunFolder) -> "Goal | None":
         try:
-            return Goal(**found) if (found := folder.read_json(THRESHOLD)) else None
-        except TypeError as error:
+            return (
+                TypeAdapter(Goal).validate_python(found) if (found := folder.read_json(THRESHOLD)) else None
+            )
+        except ValidationError as error:
             raise HealSplitError(f"{folder.path / THRESHOLD} is damaged. Remove it.") from error
 
 
