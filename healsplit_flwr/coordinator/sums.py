@@ -43,6 +43,7 @@ class SumsRunner(Runner):
         while not self._strategy.progress["done"]:
             self._commit(self._state["round"] + 1)
         revise_settings(self._folder, {"rounds": self._state["round"]})
+        publisher.learned_from |= self._strategy.terms.keys()
         publisher.publish(self._state, self._federation.load(self._state["weights"]))
 
     def _is_scored(self, server_round: int) -> bool:

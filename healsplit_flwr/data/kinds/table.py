@@ -52,6 +52,7 @@ _FEWEST_SITES = 3
 _LARGEST = 1e30
 _MANY_RARE, _FAR, _VERY_FAR = 0.2, 10, 50
 _UNAGREED = {"number": (0, 1), "date": (50 * 365, 365)}
+_TOO_NOISY = "too few rows of a site share them for its epsilon (columns.numbers keeps numeric ones)"
 _Name = Annotated[str, Field(max_length=LONGEST_NAME)]
 
 
@@ -110,6 +111,10 @@ class Table(Kind):
         return _COLUMNS.validate_json(self.task.layout)
 
     @property
+    def _is_noised(self) -> bool:
+        return any(column.noised for column in self.columns.values())
+
+    @property
     def description(self) -> str:
         types = [column.form.type for column in self.columns.values()]
         dates = f", {types.count('date')} dates" if "date" in types else ""
@@ -143,6 +148,9 @@ class Table(Kind):
                     reports.setdefault(name, []).append(column)
         names = sorted(sorted(reports, key=lambda name: (-len(reports[name]), name))[:MOST_COLUMNS])
         agreed = {name: _agreed(reports[name], min(_FEWEST_SITES, len(summaries))) for name in names}
+        for name in names:
+            if all(column.noised for column in reports[name]):
+                agreed[name].noised = True
         useful = {name: c.model_dump(exclude_unset=True) for name, c in agreed.items() if c.categories != []}
         if not useful:
             raise HealSplitError(
@@ -154,7 +162,7 @@ class Table(Kind):
 
     def arrange(self, values: Frame) -> np.ndarray:
         columns, causes = self._reread(values)
-        if causes and not any(column.noised for column in self.columns.values()):
+        if causes and not self._is_noised:
             raise HealSplitError(
                 f"{len(causes):,} rows do not fit the model's columns. For example, {min(causes.values())}. "
                 "Correct those cells, or leave them empty."
@@ -165,6 +173,7 @@ class Table(Kind):
         columns, reasons = self._reread(values)[0], dict[str, list[str]]()
         for name in sorted(values.columns.keys() - self.columns.keys()):
             why = "the earlier model does not take them" if inherited else _why_useless(values.columns[name])
+            why = _TOO_NOISY if self._is_noised and not inherited else why
             reasons.setdefault(why, []).append(repr(name))
         left_out = [f"Left out, because {why}: {', '.join(names)}." for why, names in reasons.items()]
         return left_out + self._unseen(columns, 0 if inherited else _MANY_RARE)
@@ -304,8 +313,6 @@ def _agreed(reports: list[Column], fewest: int) -> Column:
         agreed.notation = statistics.mode(notations)
     if words := Counter(word for column in numeric for word in sorted({*column.gaps})):
         agreed.gaps = sorted(word for word, _ in words.most_common(FEW))
-    if all(column.noised for column in numeric):
-        agreed.noised = True
     return agreed
 
 
