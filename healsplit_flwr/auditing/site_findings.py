@@ -20,25 +20,24 @@ class SiteFindings:
     """As the site sent them."""
     findings: Findings
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.samples.dataset.task.classes
-
     def label(self, row: int) -> str:
-        return self.classes[self.labels[row]]
+        return self.samples.dataset.class_name(self.samples.indices[row], self.labels[row])
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """Worst first. Its index is the row among the site's samples."""
         found, dataset = self.findings, self.samples.dataset
-        rows, classes = found.rows.numpy(), np.array(self.classes, object)
-        issues = np.array(ISSUES, object)[found.issues.numpy()]
+        rows, issues = found.rows.numpy(), np.array(ISSUES, object)[found.issues.numpy()]
         indices, prints = self.samples.indices[rows].tolist(), dataset.fingerprints
         columns = (
             [dataset.name(index) for index in indices],
             [self.label(row) for row in rows],
             issues,
-            np.where(issues == "label", classes[found.suggested.numpy()], ""),
+            np.where(
+                issues == "label",
+                np.array([*map(dataset.class_name, indices, found.suggested.tolist())], object),
+                "",
+            ),
             found.scores.double().numpy(),
             [str(prints.of(index)) if prints else "" for index in indices],
         )

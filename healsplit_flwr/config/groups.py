@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from healsplit_flwr.config.base import Group, Options, whole_number
+from healsplit_flwr.config.renames import Renames
 
 
 def _name_list(value: Any) -> Any:
@@ -67,6 +68,8 @@ class DataSettings(Group):
     """The data set's folder or file."""
     classes: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
     """The federation's classes, separated by commas."""
+    labels: Renames = ()
+    """The class that each of the data's [own labels](data.md#sites-that-name-classes-differently) means."""
     columns: Columns = Columns()
     image_size: int = Field(default=0, ge=0, le=1024)
     """The side in pixels, 28 to 1,024; 0 is the model's or the data set's own."""

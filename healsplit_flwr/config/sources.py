@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 
 from healsplit_flwr.config.base import DEEPEST, Group, parse_toml
+from healsplit_flwr.config.renames import Layers
 from healsplit_flwr.config.settings import Settings
 from healsplit_flwr.errors import HealSplitError, shortened, unknown_name
 from healsplit_flwr.support.paths import BACKSLASHES, user_path
@@ -57,7 +59,12 @@ def parse(group: type[G], *layers: Mapping[str, Any]) -> G:
     open_tables = tuple(f"{name}." for name in fields if name.endswith("-options"))
     nested: dict[str, Any] = {}
     for layer in layers:
-        for key, value in flatten(layer):
+        # Its keys are users' labels, whose dots and underscores must stay as they are.
+        renames = [key for key in layer if str(key).partition(".")[0] == "labels" and "labels" in fields]
+        for key in renames:
+            wrapped = reduce(lambda inner, name: {name: inner}, key.split(".", 2)[:0:-1], layer[key])
+            nested.setdefault("labels", Layers()).append(wrapped)
+        for key, value in flatten({key: value for key, value in layer.items() if key not in renames}):
             *tables, last = path = key.replace("_", "-").split(".")
             if (dotted := ".".join(path)) not in fields and not dotted.startswith(open_tables):
                 raise unknown_name("setting", key, fields)

@@ -1,7 +1,7 @@
 """The findings that a user has accepted, applied to the loaded samples. No file of the data is changed."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from healsplit_flwr.data.accepted import Accepted, read_accepted
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.fingerprints import Fingerprint, Fingerprints
 from healsplit_flwr.data.identity import Identity
+from healsplit_flwr.data.naming import Vocabulary
 from healsplit_flwr.data.source import first_few
 
 _LEFT_OUT = -1
@@ -31,8 +32,8 @@ def corrected(dataset: Dataset, path: Path, other_reading: _Reading, *, test_too
     decided: dict[int, int] = {}
     stale: list[tuple[Accepted, _Stale]] = []
     for row in accepted:
-        label = _new_label(row, dataset.task.classes)
         try:
+            label = _new_label(row, finder.vocabulary(row))
             if decided.setdefault(finder.find(row, label), label) != label:
                 raise row.error(f"{row.sample!r} is accepted twice, in different ways. Remove one mark")
         except _Stale as cause:
@@ -78,21 +79,36 @@ class _Finder:
     def _other_prints(self) -> Fingerprints | None:
         return Fingerprints(identity) if (identity := self._other_reading()) else None
 
+    def vocabulary(self, row: Accepted) -> Vocabulary:
+        """That of the site which holds the row's sample."""
+        if len(known := self._dataset.vocabularies) == 1:
+            return known[""]
+        rows = self._rows.get(_spelled(row.sample), [])
+        if row.fingerprint and (prints := self._prints(row.fingerprint)):
+            twins = prints.twins(row.fingerprint.content)
+            rows = [*prints.copies(row.fingerprint)] or [r for r in rows if r in twins] or [*twins]
+        if not rows:
+            raise _Stale(f"the sample {row.sample!r} has been changed or removed since it was found")
+        return known[self._dataset.speaker(rows[0])]
+
+    def _prints(self, wanted: Fingerprint) -> Fingerprints | None:
+        prints = self._dataset.fingerprints
+        return self._other_prints or prints if prints and not len(prints.twins(wanted.content)) else prints
+
     def find(self, row: Accepted, label: int) -> int:
-        if row.fingerprint and (prints := self._dataset.fingerprints):
-            if not len(prints.twins(row.fingerprint.content)):
-                prints = self._other_prints or prints
+        if row.fingerprint and (prints := self._prints(row.fingerprint)):
             return self._by_fingerprint(row, row.fingerprint, prints, label)
         if row.fingerprint or _spelled(row.sample) not in self._rows:
             raise _Stale(f"the data has no sample {row.sample!r}")
         index, *others = self._rows[_spelled(row.sample)]
         if others:
             raise _Stale(f"several samples are named {row.sample!r}, and the row has no fingerprint")
-        classes, own = self._dataset.task.classes, self._dataset.labels[index]
+        own = self._dataset.labels[index]
         # A named sample may have been mended by hand. At a mere position, that is as likely another sample.
-        expected = (_class_of(row.label, classes), label if self._named else None)
+        expected = (_class_of(row.label, self.vocabulary(row).meanings), label if self._named else None)
         if row.label and self._dataset.identity and own not in expected:
-            raise _Stale(f"the sample {row.sample!r} has the label {classes[own]!r}, and not {row.label!r}")
+            name = self._dataset.class_name(index, own)
+            raise _Stale(f"the sample {row.sample!r} has the label {name!r}, and not {row.label!r}")
         return index
 
     def _by_fingerprint(self, row: Accepted, wanted: Fingerprint, prints: Fingerprints, label: int) -> int:
@@ -126,23 +142,23 @@ def _refusal(stale: Sequence[tuple[Accepted, _Stale]], total: int) -> Exception:
     )
 
 
-def _new_label(row: Accepted, classes: Sequence[str]) -> int:
+def _new_label(row: Accepted, known: Vocabulary) -> int:
     """A suggestion counts under any issue, so that a user can keep an outlier by naming its class."""
     if row.issue != "label" and not row.suggested:
         return _LEFT_OUT
-    if (label := _class_of(row.suggested, classes)) is None:
+    if (label := _class_of(row.suggested, known.meanings)) is None:
         raise row.error(
-            f"the suggested label {row.suggested!r} is not a class. They are {first_few(classes, 20)}"
+            f"the suggested label {row.suggested!r} is not a class. They are {first_few(known.names, 20)}"
         )
     return label
 
 
-def _class_of(written: str, classes: Sequence[str]) -> int | None:
+def _class_of(written: str, meanings: Mapping[str, int]) -> int | None:
     """A spreadsheet turns `true` into `TRUE` and `01` into `1`, which is harmless if only one class fits."""
-    if (written := unicodedata.normalize("NFC", written)) in classes:
-        return classes.index(written)
-    alike = [number for number, name in enumerate(classes) if _meaning(name) == _meaning(written)]
-    return alike[0] if len(alike) == 1 else None
+    if (written := unicodedata.normalize("NFC", written)) in meanings:
+        return meanings[written]
+    alike = {number for name, number in meanings.items() if _meaning(name) == _meaning(written)}
+    return alike.pop() if len(alike) == 1 else None
 
 
 def _meaning(label: str) -> object:

@@ -11,9 +11,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from healsplit_flwr.config.renames import Renames
 from healsplit_flwr.data.fingerprints import Fingerprints
 from healsplit_flwr.data.identity import Identity
 from healsplit_flwr.data.kinds import kind_of
+from healsplit_flwr.data.naming import Vocabulary, vocabulary
 from healsplit_flwr.data.source import Unreadable
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.types import Task
@@ -46,6 +48,25 @@ class Dataset:
     reading: Sequence[str] = ()
     unarranged: Any = None
     """The `values` as the reader gave them, once `for_task` has put others in their place."""
+    renames: Renames = ()
+    written: Sequence[str] = ()
+    """Each sample's label before the `renames`, if there are any."""
+
+    @cached_property
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        """Those of the sites with renames of their own, and under "" that of all others."""
+        sites = {"", *(site for site, _, _ in self.renames)}
+        return {site: vocabulary(self.task.classes, self.renames, site) for site in sorted(sites)}
+
+    def speaker(self, index: int) -> str:
+        """The key of the sample's vocabulary."""
+        return str(self.sites[index]) if self.sites[index] in self.vocabularies else ""
+
+    def class_name(self, index: int, label: int) -> str:
+        """What the sample's site calls a class. Of several names, the sample's own comes first."""
+        names, meanings = self.vocabularies[self.speaker(index)]
+        own = self.written and meanings.get(self.written[index]) == label
+        return self.written[index] if own else names[label]
 
     @cached_property
     def fingerprints(self) -> Fingerprints | None:

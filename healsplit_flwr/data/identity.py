@@ -44,7 +44,7 @@ def identify(catalog: Catalog, readable: np.ndarray, *, has_ids: bool) -> Identi
     contents = (_of_values(samples.values) if isinstance(samples, Loaded) else _of_files(samples))[readable]
     labels, *where = (
         of_texts(column or [""] * count)[readable]
-        for column in (catalog.labels, catalog.sites, catalog.groups, catalog.splits)
+        for column in (catalog.written or catalog.labels, catalog.sites, catalog.groups, catalog.splits)
     )
     places, names = mixed(*where), [catalog.names[row] for row in readable.tolist()] if catalog.names else []
     copies = _number_copies(mixed(contents, labels, places), names)

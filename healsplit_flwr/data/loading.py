@@ -1,6 +1,7 @@
 """From settings to a decoded and split data set."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
 from healsplit_flwr.data.identity import Identity, draws, identify, mixed, of_texts
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.leaks import group_warnings, label_warnings
+from healsplit_flwr.data.naming import renamed, require_sites
 from healsplit_flwr.data.readers.decoding import decode
 from healsplit_flwr.data.readers.rows import SEPARATE_READERS
 from healsplit_flwr.data.registry import read_catalog
@@ -48,7 +50,8 @@ def load_separately(settings: DataSettings) -> Dataset:
         return load_dataset(settings)  # A benchmark, which is public.
     if slot := _slot_for(settings, separately=True):
         return slot[0]
-    catalog = SEPARATE_READERS.get(settings.dataset, read_catalog)(settings, False)
+    reader = SEPARATE_READERS.get(settings.dataset)
+    catalog = renamed(reader(settings, False), settings.labels) if reader else read_catalog(settings)
     task = describe_task(settings, catalog)
     values, causes = decode(catalog, task, False)
     readable = np.delete(np.arange(len(catalog.labels)), list(causes))
@@ -79,6 +82,7 @@ def load_separately(settings: DataSettings) -> Dataset:
     dataset = Dataset(
         task, values, labels, *splits, sites, skipped, names, None, tuple(notes), identity, keys
     )
+    dataset = _with_names(dataset, catalog, readable, settings)
     if settings.corrections:
         dataset = corrected(dataset, Path(settings.corrections), lambda: None, test_too=settings.correct_test)
     slot.append(dataset)
@@ -110,6 +114,7 @@ def _slot(settings: DataSettings, cache: Path, edits: str, separately: bool) -> 
 
 def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Dataset:
     """Decode and split a catalog's samples, leaving out the unreadable ones."""
+    require_sites(catalog, settings.labels)
     task = describe_task(settings, catalog)
     labels = class_ids(catalog, task)
     values, causes = decode(catalog, task, progress)
@@ -145,11 +150,17 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
         keys,
         reading=catalog.reading,
     )
+    dataset = _with_names(dataset, catalog, readable, settings)
     if not settings.corrections:
         return dataset
     audited = partial(_with_every_column, settings, readable)
     # After the split, so that a corrected run is tested on the same samples.
     return corrected(dataset, Path(settings.corrections), audited, test_too=settings.correct_test)
+
+
+def _with_names(dataset: Dataset, catalog: Catalog, readable: np.ndarray, settings: DataSettings) -> Dataset:
+    written = [catalog.written[index] for index in readable.tolist()] if catalog.written else ()
+    return replace(dataset, renames=settings.labels, written=written)
 
 
 def _with_every_column(settings: DataSettings, readable: np.ndarray) -> Identity | None:

@@ -5,6 +5,7 @@ from healsplit_flwr.data.builtin.cifar10 import CIFAR10
 from healsplit_flwr.data.builtin.ham10000 import HAM10000
 from healsplit_flwr.data.builtin.mnist import FASHION_MNIST, MNIST
 from healsplit_flwr.data.builtin.mnist5k import MNIST_5K
+from healsplit_flwr.data.naming import renamed
 from healsplit_flwr.data.readers.folder import FOLDER
 from healsplit_flwr.data.readers.manifest import MANIFEST
 from healsplit_flwr.data.readers.own import ARRAYS, FUNCTION
@@ -37,7 +38,7 @@ def find_source(name: str) -> Source:
 
 def read_catalog(settings: DataSettings, progress: bool = False) -> Catalog:
     try:
-        return find_source(settings.dataset).read(settings, progress)
+        return renamed(find_source(settings.dataset).read(settings, progress), settings.labels)
     except OSError as error:
         raise HealSplitError(
             f"Cannot read {error.filename or settings.data_dir}: {error.strerror or error}. "

@@ -76,6 +76,8 @@ class Catalog:
     warnings: Sequence[str] = ()
     reading: Sequence[str] = ()
     """Sentences on what was read as what."""
+    written: Sequence[str] = ()
+    """The labels as the data has them, if the setting `labels` has renamed them."""
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,8 @@ def class_ids(catalog: Catalog, task: Task) -> np.ndarray:
         names = [repr(outside[0]) + where, *map(repr, outside[1:])]
         raise HealSplitError(
             f"The data has labels that are not among the classes: {first_few(names)}. The classes are "
-            f"{first_few(task.classes, 20)}. Correct the labels, or add them to the setting classes."
+            f"{first_few(task.classes, 20)}. Correct the labels, or add them to the setting classes. "
+            'If they are other names for these classes, say so under [labels], as in "own name" = "class".'
         )
     return np.array([ids[label] for label in catalog.labels], np.int64)
 

@@ -3,10 +3,10 @@
 Its markup and script are Python, because Flower leaves other files out of an app's bundle.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 
 import jinja2
-import numpy as np
 
 from healsplit_flwr.auditing.page.cards import cards
 from healsplit_flwr.auditing.page.markup import MARKUP
@@ -20,10 +20,11 @@ _PAIRS = 15
 
 
 def render(sheet: SiteFindings, twins: Mapping[int, Twin], table_name: str) -> str:
-    table, classes, found = sheet.table, sheet.classes, cards(sheet, twins)
-    sizes = dict(zip(classes, np.bincount(sheet.labels, minlength=len(classes)).tolist(), strict=True))
+    table, found, dataset = sheet.table, cards(sheet, twins), sheet.samples.dataset
+    sizes = Counter(map(sheet.label, range(len(sheet.samples))))
+    classes = {card["speaker"]: dataset.vocabularies[card["speaker"]].names for card in found}
     counts = table[table["issue"] == "label"].value_counts(["label", "suggested_label"]).head(_PAIRS)
-    known, file = sheet.samples.dataset.true_labels is not None, f"{file_stem(sheet.site)}-corrections.csv"
+    known, file = dataset.true_labels is not None, f"{file_stem(sheet.site)}-corrections.csv"
     return jinja2.Template(MARKUP, autoescape=True).render(
         site=sheet.site,
         found=len(table),
@@ -32,6 +33,6 @@ def render(sheet: SiteFindings, twins: Mapping[int, Twin], table_name: str) -> s
         truth=describe_scores(label_scores([sheet.tally()])) if known else "These are estimates: look first.",
         tested=any(card["split"] == "test" for card in found),
         pairs=[(given, other, count, count / sizes[given]) for (given, other), count in counts.items()],
-        data={"file": file, "classes": classes, "formula": FORMULA, "findings": found},
+        data={"file": file, "classes": [*classes.items()], "formula": FORMULA, "findings": found},
         script=SCRIPT,
     )

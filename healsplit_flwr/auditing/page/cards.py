@@ -34,6 +34,7 @@ def cards(sheet: SiteFindings, twins: Mapping[int, Twin]) -> list[dict[str, Any]
 
     for rank, (row, finding) in enumerate(sheet.table.to_dict("index").items()):
         found[row] = finding | sample(sheet, row, rank) | {"key": _key(sheet, finding)}
+        found[row]["speaker"] = dataset.speaker(sheet.samples.indices[row])
         if twin := twins.get(row):
             found[row]["twin"] = sample(twin.sheet, twin.row, rank) | {
                 "label": twin.sheet.label(twin.row),

@@ -8,7 +8,9 @@ const PAGE = 60, PREFIX = "hs:";
 const ISSUES = {label: "wrong label", duplicate: "duplicate", outlier: "outlier", corrupt: "corrupt"};
 // A choice is what becomes of the sample: it is kept, left out, or given the label after the ">".
 const OPEN = "", KEEP = "=", DROP = "-", labeled = name => ">" + name;
-const valid = new Set([KEEP, DROP, ...classes.map(labeled)]), groups = new Map(), history = [];
+// A simulated client may hold the samples of several sites, each with its own names for the classes.
+const names = new Map(classes), groups = new Map(), history = [];
+const valid = new Map(classes.map(([speaker, own]) => [speaker, new Set([KEEP, DROP, ...own.map(labeled)])]));
 const proposal = finding => finding.issue === "label" ? labeled(finding.suggested_label) : DROP;
 const state = ({choice}) => choice === OPEN ? "open" : choice === KEEP ? "kept" : "changed";
 let shown = [], place = 0;
@@ -29,7 +31,7 @@ function stored(use) {
 function recall() {
   for (const finding of findings) {
     const choice = stored(store => store.getItem(PREFIX + finding.key));
-    finding.choice = valid.has(choice) ? choice : OPEN;
+    finding.choice = valid.get(finding.speaker).has(choice) ? choice : OPEN;
   }
 }
 
@@ -143,7 +145,8 @@ function listLabels() {
   const typed = $("typed").value.trim(), part = typed.toLowerCase();
   const rank = name => name === typed ? 0 : name.toLowerCase() === part ? 1
     : name.toLowerCase().startsWith(part) ? 2 : 3;
-  const fitting = classes.filter(name => name.toLowerCase().includes(part)).sort((a, b) => rank(a) - rank(b));
+  const fitting = names.get(shown[place].speaker).filter(name => name.toLowerCase().includes(part))
+    .sort((a, b) => rank(a) - rank(b));
   const button = name => make("button", {onclick: () => choose(labeled(name))}, name);
   $("labels").replaceChildren(...fitting.map(button));
 }
@@ -192,10 +195,10 @@ for (const finding of findings.filter(finding => "group" in finding)) {
   if (!groups.has(finding.group)) groups.set(finding.group, []);
   groups.get(finding.group).push(finding);
 }
-for (const [field, values] of [["issue", Object.keys(ISSUES)], ["label", classes]]) {
+for (const field of ["issue", "label"]) {
   const sizes = new Map();
   for (const finding of findings) sizes.set(finding[field], (sizes.get(finding[field]) ?? 0) + 1);
-  for (const value of values.filter(value => sizes.has(value))) {
+  for (const value of [...sizes.keys()].sort(new Intl.Collator(undefined, {numeric: true}).compare)) {
     const name = field === "issue" ? ISSUES[value] : value;
     $(field).append(make("option", {value}, `${name} (${count(sizes.get(value))})`));
   }

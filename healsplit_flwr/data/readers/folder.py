@@ -52,9 +52,10 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
         raise HealSplitError(
             f"{root} is a file. Set data-dir to {EXPECTED}; for a CSV file, set dataset to manifest."
         )
-    tree, by_site = Tree(root, settings.classes, settings.nested_classes), settings.partition == "site"
+    known = (*settings.classes, *(label for _, label, _ in settings.labels))
+    tree, by_site = Tree(root, known, settings.nested_classes), settings.partition == "site"
     sites = [] if by_site or settings.nested_classes else tree.site_folders()
-    if sites and not {name_of(site) for site in sites} <= set(settings.classes):
+    if sites and not {name_of(site) for site in sites} <= set(known):
         raise HealSplitError(
             f"The folders {first_few(map(name_of, sites))} in {root} hold folders of the same names, "
             "so they look like sites. If they are, set partition to site. If they are splits, name them "
