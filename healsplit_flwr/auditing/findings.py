@@ -37,19 +37,22 @@ def find_issues(
     labels: bool = True,
     seed: int,
     own_copies: Mapping[str, Tensor] | None = None,
+    held_out: Mapping[str, Record] | None = None,
 ) -> Audit:
     """With `deep`, the server half's features count too. Without `labels`, no label is reported.
 
     `own_copies` are the scores that sites gave their own samples, if their sketches say too little.
+    `held_out` samples teach nothing. They follow a site's others in those scores, its sketches and findings.
     """
-    sites = memory.site_samples(dict(sorted(records.items())), seed=seed)
+    sites = memory.site_samples(dict(sorted(records.items())), held_out, seed=seed)
     words = torch.cat([sketches[name][:, :-1] for name in sites])
     copies = duplicate_scores(words, seed=seed).split([len(sketches[name]) for name in sites])
     if own_copies:
         copies = tuple(own_copies[name].maximum(scores) for name, scores in zip(sites, copies, strict=True))
     anybody = any(site.teaches_first for site in sites.values())
     for (name, site), scores in zip(list(sites.items()), copies, strict=True):
-        own = _first_of_each(sketches[name]) | (scores <= 0.5)  # A heap of copies would pass for usual.
+        rows = slice(len(site.record))  # A heap of copies among them would pass for usual.
+        own = _first_of_each(sketches[name][rows]) | (scores[rows] <= 0.5)
         sites[name] = (
             replace(site, teaches=own & site.teaches)
             if anybody
@@ -59,11 +62,13 @@ def find_issues(
     opinions, found = form_opinions(sites, server_half, classes, deep=deep, seed=seed, extra=outliers), {}
     for (name, site), duplicate in zip(sites.items(), copies, strict=True):
         kept, suggested, _, strange = opinions.by_site[name].T
+        sound = torch.cat([part.sound for part in (site, site.held_out) if part])
         wrong, corrupt = (
             (1 - kept) * labels,
-            (0.99 * ~site.sound).maximum(strange * (sketches[name][:, -1] != 0)),
+            (0.99 * ~sound).maximum(strange * (sketches[name][:, -1] != 0)),
         )
-        if (strange > 0.5).float().mean() > _MOSTLY:  # The site is unusual, which must not hide its labels.
+        # That a whole site is unusual must not hide its labels.
+        if (strange[: len(site.record)] > 0.5).float().mean() > _MOSTLY:
             strange = strange * (wrong <= 0.5)
         kinds = {"corrupt": corrupt, "outlier": strange, "label": wrong, "duplicate": duplicate}
         found[name] = _named(kinds, suggested)

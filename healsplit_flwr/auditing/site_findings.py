@@ -1,5 +1,6 @@
 """One site's findings under its own names for samples and classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from healsplit_flwr.data.dataset import UNKNOWN, Subset
-from healsplit_flwr.runs.findings import COLUMNS
+from healsplit_flwr.runs.findings import COLUMNS, label_scores
+from healsplit_flwr.runs.folder import Line
 from healsplit_flwr.support.issues import ISSUES
 from healsplit_flwr.types import Findings
 
@@ -19,6 +21,8 @@ class SiteFindings:
     labels: np.ndarray
     """As the site sent them."""
     findings: Findings
+    held_out: int = 0
+    """So many of the last samples were judged without teaching anything."""
 
     def label(self, row: int) -> str:
         return self.samples.dataset.class_name(self.samples.indices[row], self.labels[row])
@@ -44,15 +48,26 @@ class SiteFindings:
         table = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)), index=rows)
         return table.sort_values("score", ascending=False, kind="stable").round({"score": 3})
 
-    def tally(self) -> dict[str, int]:
+    def tally(self, *, held_out: bool = False) -> dict[str, int]:
         """Of the samples whose true label is known: those that are wrong, reported, and both."""
         dataset, found = self.samples.dataset, self.findings
         true = (dataset.labels if dataset.true_labels is None else dataset.true_labels)[self.samples.indices]
-        wrong, chosen = (true != self.labels) & (true != UNKNOWN), found.issues == ISSUES.index("label")
+        known = (true != UNKNOWN) & ((np.arange(len(true)) >= len(true) - self.held_out) == held_out)
+        wrong, chosen = (true != self.labels) & known, found.issues == ISSUES.index("label")
         rows, suggested = found.rows[chosen].numpy(), found.suggested[chosen].numpy()
         return {
             "wrong": int(wrong.sum()),
-            "reported": int((true[rows] != UNKNOWN).sum()),
+            "reported": int(known[rows].sum()),
             "found": int(wrong[rows].sum()),
             "suggested": int((wrong[rows] & (suggested == true[rows])).sum()),
         }
+
+
+def score_findings(sheets: Sequence[SiteFindings]) -> Line:
+    """The held-out samples are counted apart, since no attack touches them and they may be labeled better."""
+    scores = label_scores(sheet.tally() for sheet in sheets)
+    if apart := [sheet.tally(held_out=True) for sheet in sheets if sheet.held_out]:
+        scores["held_out"] = {
+            key: sum(tally[key] for tally in apart) for key in ("wrong", "reported", "found")
+        }
+    return scores

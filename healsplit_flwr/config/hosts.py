@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from healsplit_flwr.config.base import LONGEST_SECONDS, Group, Options
 from healsplit_flwr.config.groups import Columns
 from healsplit_flwr.config.privacy import Allowance
+from healsplit_flwr.config.renames import Renames
 from healsplit_flwr.config.server import Limits
 from healsplit_flwr.config.sources import parse, read_toml
 from healsplit_flwr.errors import HealSplitError
@@ -123,6 +124,7 @@ class SiteFile(HostFile):
     dataset: str = ""
     data_dir: Path | None = None
     columns: Columns = Columns()
+    labels: Renames = ()
     model_dir: Path | None = None
     """Where this site keeps a pretrained model, if not under the run's name for it."""
     corrections: Path | None = None

@@ -8,9 +8,9 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from healsplit_flwr.auditing.files import write_findings
-from healsplit_flwr.auditing.site_findings import SiteFindings
+from healsplit_flwr.auditing.site_findings import SiteFindings, score_findings
 from healsplit_flwr.coordinator.plan import Plan
-from healsplit_flwr.runs.findings import audit_summary, label_scores
+from healsplit_flwr.runs.findings import audit_summary
 from healsplit_flwr.runs.folder import Line, RunFolder
 from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.support.issues import ISSUES
@@ -78,13 +78,13 @@ def audit_at_sites(
 
 def _written(plan: Plan, folder: RunFolder, sheets: Sequence[SiteFindings]) -> Line:
     is_known = plan.knows_poison or (plan.dataset and plan.dataset.true_labels is not None)
-    scores = label_scores(sheet.tally() for sheet in sheets) if is_known else None
+    scores = score_findings(sheets) if is_known else None
     return {"files": write_findings(sheets, folder.path), "scores": scores}
 
 
 def _sheet(plan: Plan, name: str, reply: Message) -> SiteFindings:
     assert plan.population and plan.dataset
-    message = reply.content.config_records[messages.FINDINGS]["message"]
-    assert isinstance(message, bytes)
-    findings, labels = from_message(pb.Findings.FromString(message))
-    return SiteFindings(name, plan.dataset.subset(plan.population.holdings[name]), labels.numpy(), findings)
+    record: Any = reply.content.config_records[messages.FINDINGS]
+    findings, labels = from_message(pb.Findings.FromString(record["message"]))
+    samples = plan.dataset.subset([*plan.population.holdings[name], *record["held-out"]])
+    return SiteFindings(name, samples, labels.numpy(), findings, len(record["held-out"]))

@@ -9,23 +9,29 @@ from healsplit_flwr.main_server.session import Session
 from healsplit_flwr.main_server.validation import BatchValidator
 from healsplit_flwr.transport.codec import MalformedTensor, decode
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import SKETCH_WORDS
+from healsplit_flwr.types import SKETCH_WORDS, Record
 
 
 class AuditSession(Session):
     sketches: Tensor
     copies: Tensor
     """How surely each sample is a copy, by its own site's word."""
+    held_out: Record | None = None
 
-    def __init__(self, validator: BatchValidator, receiver: DepositReceiver) -> None:
-        super().__init__(validator, receiver)
-        self._deposit = receiver
+    def __init__(
+        self, validator: BatchValidator, training: DepositReceiver, held_out: DepositReceiver
+    ) -> None:
+        super().__init__(validator, training)
+        self._training, self._held_out = training, held_out
         self.batch_bytes += validator.parcel * (SKETCH_WORDS * torch.int64.itemsize + torch.float32.itemsize)
         self._sketches: list[Tensor] = []
         self._copies: list[Tensor] = []
         self._sketched = 0
 
     def _reply(self, batch: pb.Batch) -> pb.Gradient:
+        if batch.HasField("offer") and self._receiver is self._training and self._training.finish():
+            self._training.close()
+            self._receiver = self._held_out
         if not batch.HasField("sketches"):
             return super()._reply(batch)
         sketches = decode(batch.sketches)
@@ -43,7 +49,7 @@ class AuditSession(Session):
 
     @property
     def _offered(self) -> int:
-        return self._deposit.offer.samples if self._deposit.offer else 0
+        return sum(part.offer.samples for part in (self._training, self._held_out) if part.offer)
 
     def _take_all(self, batches: object) -> None:
         self.tally.samples = self._offered
@@ -51,6 +57,7 @@ class AuditSession(Session):
     def _conclude(self) -> str:
         if self._sketched != self.tally.samples:
             return "it sent fewer sketches than samples"
+        self.held_out = deposit.record if (deposit := self._held_out.finish()) else None
         self.sketches, self.copies = torch.cat(self._sketches), torch.cat(self._copies)
         return ""
 

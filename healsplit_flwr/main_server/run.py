@@ -145,6 +145,7 @@ class Run:
         )
         if not (records := {name: self._deposits[name].record for name in clients}):
             return pb.AuditReport()
+        held_out = {name: session.held_out for name, session in sessions.items() if session.held_out}
         context = self._defense.history.labels, self._server_half, self._validator.classes
         audit = find_issues(
             records,
@@ -154,15 +155,16 @@ class Run:
             labels=labels,
             seed=self._seed,
             own_copies=copies,
+            held_out=held_out,
         )
         report = pb.AuditReport(synonyms=[label for pair in audit.synonyms for label in pair])
-        self._findings = {name: to_message(own, records[name].labels) for name, own in audit.findings.items()}
+        self._findings = {}
         for name, own in audit.findings.items():
+            sent = torch.cat([part[name].labels for part in (records, held_out) if name in part])
+            self._findings[name] = to_message(own, sent)
             counts = own.issues.bincount(minlength=len(ISSUES)).tolist()
             rate = audit.rates.get(name, ())
-            report.sites[name].CopyFrom(
-                report.Counts(samples=len(records[name]), issues=counts, wrong_labels=rate)
-            )
+            report.sites[name].CopyFrom(report.Counts(samples=len(sent), issues=counts, wrong_labels=rate))
         return report
 
     def get(self, name: str) -> Any:
@@ -197,7 +199,8 @@ class Run:
         if spec.findings:
             return FindingsSession(self._validator, self._findings.get(name, pb.Findings()))
         if spec.audit:
-            return AuditSession(self._validator, DepositReceiver(self._validator, self._deposits, name))
+            stores = self._deposits, self._held_out if self._mode.held else {}
+            return AuditSession(self._validator, *(DepositReceiver(self._validator, s, name) for s in stores))
         new_receiver = partial(RECEIVERS[self._mode.name], self._validator)
         if spec.evaluate:
             return EvaluationSession(self._validator, new_receiver(self._held_out, name), self._server_half)

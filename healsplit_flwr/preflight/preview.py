@@ -19,7 +19,7 @@ from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.preflight.rebuild import rebuild
 from healsplit_flwr.site import work
 from healsplit_flwr.site.client import Client, prepare
-from healsplit_flwr.site.forecast import forecast
+from healsplit_flwr.site.forecast import forecast, is_audited
 from healsplit_flwr.site.gate import LAYOUT, Gate
 from healsplit_flwr.site.policy import SMASHED, Objection, objections
 from healsplit_flwr.support.compute import find_device
@@ -63,7 +63,8 @@ def preview(site_file: Path, settings: Settings) -> Preview:
     start = prepare_model(fitted_to_model(_with_own_files(settings, site)), describe)
     client = prepare(_order(settings, site, start.task, start), gate)
     found.bytes += forecast(client, settings, start.halves.cut_shape)
-    found.samples = len(client.data.train) + len(client.data.held_out) * (settings.evaluation == "federated")
+    everything = settings.evaluation == "federated" or is_audited(settings)
+    found.samples = len(client.data.train) + len(client.data.held_out) * everything
     _look_through(found, client, start)
     return found
 
@@ -76,6 +77,7 @@ def _with_own_files(settings: Settings, site: SiteFile) -> Settings:
         data_dir=str(site.data_dir or ""),
         columns=settings.columns if site.columns == Columns() else site.columns,
         model=str(site.model_dir) if site.model_dir and "/" in settings.model else settings.model,
+        labels=site.labels,
         corrections="",
     )
 

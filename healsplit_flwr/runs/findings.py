@@ -94,11 +94,16 @@ def label_scores(tallies: Iterable[Mapping[str, int]]) -> Line:
 def describe_scores(scores: Line | None) -> str:
     if scores is None:
         return UNKNOWN_TRUTH
+    labels, rest = "labels", ""
+    if (apart := scores.get("held_out")) and any(apart.values()):
+        labels = "training labels"
+        rest = " Of the held-out labels {wrong:,} are wrong, {reported:,} are reported, and {found:,} both."
+        rest = rest.format(**apart)
     if not scores["wrong"]:
-        return "No label is known to be wrong."
+        return f"No {labels[:-1]} is known to be wrong.{rest}"
     names = {"precision": "precision", "recall": "recall", "suggestions_right": "right suggestions"}
     figures = ", ".join(f"{name} {scores[key]:.1%}" for key, name in names.items() if key in scores)
-    return f"Against the {scores['wrong']:,} labels known to be wrong: {figures}."
+    return f"Against the {scores['wrong']:,} {labels} known to be wrong: {figures}.{rest}"
 
 
 def read_findings(run: Path) -> "pd.DataFrame":

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import torch
 from flwr.app import RecordDict
@@ -105,6 +105,7 @@ class Client:
         draws: int = 0,
         seed: int = 0,
         validation: int = 0,
+        held_out: Keyed | None = None,
         sketches: Tensor | None = None,
     ) -> None:
         settings = self.training
@@ -112,13 +113,18 @@ class Client:
             samples.batch(torch.zeros(2, dtype=torch.int64))[0][0].nbytes, settings.batch_size
         )
         with self.call() as ask:
-            bits, keyed = settings.wire_bits, _Rekeyed(samples, self.gate.keyed(samples.keys), samples.labels)
-            deposit(ask, keyed, parcel=parcel, wire_bits=bits, draws=draws, seed=seed, validation=validation)
+            send = partial(deposit, ask, parcel=parcel, wire_bits=settings.wire_bits)
+            send(self._rekeyed(samples), draws=draws, seed=seed, validation=validation)
+            if held_out:
+                send(self._rekeyed(held_out))
             if sketches is not None:
                 sketches, copies = self.gate.sketches(sketches)
                 for rows in torch.arange(len(sketches)).split(parcel):
                     scores = None if copies is None else encode(copies[rows])
                     ask.post(pb.Batch(sketches=encode(sketches[rows]), copies=scores))
+
+    def _rekeyed(self, samples: Keyed) -> Keyed:
+        return _Rekeyed(samples, self.gate.keyed(samples.keys), samples.labels)
 
     def attack_hooks(self, seed: int) -> AttackHooks | None:
         order, settings = self.order, self.role.attack

@@ -36,11 +36,15 @@ def train(client: Client, seed: int) -> Trained:
 
 def evaluate(client: Client) -> None:
     if len(client.data.held_out):
-        client.deposit(encode(client, client.data.held_out), validation=client.data.validation)
+        client.deposit(held_out(client), validation=client.data.validation)
 
 
 def all_samples(client: Client) -> Keyed:
     return _samples(client, drawn=False)[0]
+
+
+def held_out(client: Client) -> Keyed:
+    return encode(client, client.data.held_out)
 
 
 def _samples(client: Client, *, drawn: bool) -> tuple[Keyed, dict[int, int]]:

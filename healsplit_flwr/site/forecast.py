@@ -15,13 +15,17 @@ from healsplit_flwr.types import SKETCH_WORDS
 _WORD, _SCORE = torch.int64.itemsize, torch.float32.itemsize
 
 
+def is_audited(settings: FederationSettings) -> bool:
+    return settings.strategy.startswith("healsplit") and settings.findings != "off"
+
+
 def forecast(client: Client, settings: FederationSettings, cut_shape: tuple[int, ...]) -> Counter[str]:
     """Under the names of the site's log, if the site takes part in every round and none is repeated."""
     train, parts = len(client.data.train), Counter[str]()
     scored = len(client.data.held_out) * (settings.evaluation == "federated")
-    audited = train * (settings.strategy.startswith("healsplit") and settings.findings != "off")
+    audited = (train + len(client.data.held_out)) * is_audited(settings)
     if MODES[client.order.mode].held:
-        streamed, deposited = 0, train + scored
+        streamed, deposited = 0, max(train + scored, audited)
     else:
         drawn = min(train, client.training.samples_per_round or train) * settings.local_epochs
         evaluations = math.ceil(settings.rounds / settings.evaluation_interval)

@@ -12,7 +12,7 @@ import numpy as np
 from healsplit_flwr.config import ClientSettings
 from healsplit_flwr.config.groups import Columns, DataSettings, OddSite
 from healsplit_flwr.config.hosts import Allowed, SiteFile
-from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.dataset import Dataset, Subset
 from healsplit_flwr.data.frames import column_name
 from healsplit_flwr.data.kinds.noised_layout import with_gaps_for_misfits
 from healsplit_flwr.data.kinds.table import Frame
@@ -40,6 +40,12 @@ class LocalData:
     """What it and its colluders hold together."""
     changed: bool = False
     """Whether a deployed site's data is no longer what the run began with."""
+
+    @property
+    def everything(self) -> Subset:
+        """What an audit judges: the training samples, and then the held-out ones."""
+        assert isinstance(self.train, Subset) and isinstance(self.held_out, Subset)
+        return self.train.dataset.subset(np.concatenate([self.train.indices, self.held_out.indices]))
 
 
 def load_local_data(task: Task, role: Role, settings: ClientSettings, run: Run, gate: Gate) -> LocalData:
@@ -132,6 +138,7 @@ def local_settings(order: Order, site: SiteFile) -> ClientSettings:
         data_dir=str(site.data_dir or ""),
         corrections=str(site.corrections or ""),
         classes=order.task.classes,
+        labels=site.labels,
         image_size=order.task.size if images else 0,
         channels=order.task.channels if images else 0,
         clients=site.num_partitions,

@@ -17,5 +17,8 @@ class Sender(Protocol):
     def all_samples(self, client: Client) -> Keyed:
         """Every training sample as the main server would get it, once and in order."""
 
+    def held_out(self, client: Client) -> Keyed:
+        """The validation and test samples likewise. No attack touches them."""
+
 
 SENDERS: dict[str, Sender] = {Mode.name: streaming, Deposits.name: deposits}

@@ -62,13 +62,22 @@ def evaluate(client: Client) -> None:
 def all_samples(client: Client) -> Keyed:
     order, data = client.order, client.data.train
     seed = derive_seed(order.settings.seed, order.round, order.client, "audit")
-    assert isinstance(data, Subset)
-    attack, keys = client.attack_hooks(seed), torch.arange(len(data))
-    half = place(client.halves.client.eval(), find_device(client.training.device))
+    attack, lazy = client.attack_hooks(seed), _lazily(client, data)
     if attack:
         with seeded(seed):
-            return Passed(pass_all(half, data, attack, client.training.batch_size, drawn=False).record, keys)
-    return _Lazy(half, data, keys, torch.from_numpy(data.labels))
+            passed = pass_all(lazy.half, data, attack, client.training.batch_size, drawn=False)
+            return Passed(passed.record, lazy.keys)
+    return lazy
+
+
+def held_out(client: Client) -> Keyed:
+    return _lazily(client, client.data.held_out)
+
+
+def _lazily(client: Client, data: Samples) -> "_Lazy":
+    assert isinstance(data, Subset)
+    half = place(client.halves.client.eval(), find_device(client.training.device))
+    return _Lazy(half, data, torch.arange(len(data)), torch.from_numpy(data.labels))
 
 
 @dataclass(frozen=True)

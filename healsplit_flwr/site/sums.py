@@ -3,11 +3,12 @@
 Even an error must not depend on the data, so all work on samples happens where errors stay at the site.
 """
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import torch
-from flwr.app import ConfigRecord, RecordDict
+from flwr.app import RecordDict
 from torch import Tensor
 
 from healsplit_flwr.data.dataset import Subset
@@ -19,6 +20,7 @@ from healsplit_flwr.privacy.ledger import Account, open_account, simulated_ledge
 from healsplit_flwr.privacy.scores import count_answers
 from healsplit_flwr.runs.findings import FINDINGS
 from healsplit_flwr.site import deposits
+from healsplit_flwr.site.auditing import simulated_reply
 from healsplit_flwr.site.client import Client, errors_kept_local, prepare
 from healsplit_flwr.site.gate import Gate
 from healsplit_flwr.split.modes import Sums
@@ -75,23 +77,25 @@ def judge(content: RecordDict, gate: Gate) -> RecordDict:
     client = prepare(content, gate, sums=True)
     with client.call() as ask:
         request = sums.from_bytes(ask(pb.Batch()).request)[0]
-    own, samples, classes = _training(client), client.data.train, len(client.order.task.classes)
+    own, samples, classes = _training(client), client.data.everything, len(client.order.task.classes)
     shapes(request, classes, own.smashed.shape[1])
-    assert isinstance(samples, Subset)
+
+    def judged() -> tuple[SiteFindings, Sequence[float]]:
+        rest = Sums(client.halves).summands(deposits.held_out(client))
+        both = Record.joined([own, rest])
+        opinion = apply(request, both.smashed, both.labels, classes=classes, held_out=len(rest))
+        findings = own_findings(opinion.posterior, both.labels, samples.sketches())
+        return SiteFindings(
+            client.order.client, samples, both.labels.numpy(), findings, len(rest)
+        ), opinion.rate or ()
+
     if not gate.file:
-        opinion = apply(request, own.smashed, own.labels, classes=classes)
-        message = to_message(own_findings(opinion.posterior, own.labels, samples.sketches()), own.labels)
-        found = ConfigRecord(
-            {"message": message.SerializeToString(), "rate": [*map(float, opinion.rate or ())]}
-        )
-        return RecordDict({messages.FINDINGS: found})
+        sheet, rate = judged()
+        return simulated_reply(client, to_message(sheet.findings, torch.from_numpy(sheet.labels)), rate)
     # The main server chose the request, so even a failure to apply it could tell it something.
     with suppress(HealSplitError), errors_kept_local(client.site):
         if len(samples):
-            posterior = apply(request, own.smashed, own.labels, classes=classes).posterior
-            findings = own_findings(posterior, own.labels, samples.sketches())
-            sheet = SiteFindings(client.order.client, samples, own.labels.numpy(), findings)
-            write_site_findings(sheet, gate.file.parent / FINDINGS)
+            write_site_findings(judged()[0], gate.file.parent / FINDINGS)
     return RecordDict()
 
 

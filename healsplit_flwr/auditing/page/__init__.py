@@ -11,9 +11,9 @@ import jinja2
 from healsplit_flwr.auditing.page.cards import cards
 from healsplit_flwr.auditing.page.markup import MARKUP
 from healsplit_flwr.auditing.page.script import SCRIPT
-from healsplit_flwr.auditing.site_findings import SiteFindings
+from healsplit_flwr.auditing.site_findings import SiteFindings, score_findings
 from healsplit_flwr.auditing.twins import Twin
-from healsplit_flwr.runs.findings import describe_scores, file_stem, label_scores
+from healsplit_flwr.runs.findings import describe_scores, file_stem
 from healsplit_flwr.support.spreadsheet import FORMULA
 
 _PAIRS = 15
@@ -30,7 +30,7 @@ def render(sheet: SiteFindings, twins: Mapping[int, Twin], table_name: str) -> s
         found=len(table),
         samples=len(sheet.samples),
         table=table_name,
-        truth=describe_scores(label_scores([sheet.tally()])) if known else "These are estimates: look first.",
+        truth=describe_scores(score_findings([sheet])) if known else "These are estimates: look first.",
         tested=any(card["split"] == "test" for card in found),
         pairs=[(given, other, count, count / sizes[given]) for (given, other), count in counts.items()],
         data={"file": file, "classes": [*classes.items()], "formula": FORMULA, "findings": found},

@@ -19,12 +19,14 @@ class Opinion:
     """None where the labels cannot be judged."""
 
 
-def apply(request: Request, features: Tensor, labels: Tensor, *, classes: int) -> Opinion:
-    """`request` is one of `Combiner.closing`."""
+def apply(request: Request, features: Tensor, labels: Tensor, *, classes: int, held_out: int = 0) -> Opinion:
+    """`request` is one of `Combiner.closing`. The last `held_out` samples are judged, and teach nothing."""
     shapes(request, classes, features.shape[1])
-    if len(labels) and {"weight", "bias"} <= request.tensors.keys():
+    if (count := len(labels) - held_out) and {"weight", "bias"} <= request.tensors.keys():
         votes = functional.linear(features, request.tensors["weight"], request.tensors["bias"])
-        model = fit_errors(votes, labels, torch.zeros_like(labels), 1).recalibrate()
+        parts = votes, labels, torch.zeros_like(labels)
+        model = fit_errors(*(part[:count] for part in parts), 1).recalibrate()
         if model.judgeable:
-            return Opinion(model.posterior, model.rates[0])
+            rest = [model.judge(*(part[count:] for part in parts))] if held_out else []
+            return Opinion(torch.cat([model.posterior, *rest]), model.rates[0])
     return Opinion(functional.one_hot(labels, classes).float(), None)
