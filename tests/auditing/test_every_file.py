@@ -26,7 +26,7 @@ def manifest(photos, path, *, spoiled):
     return {"dataset": "manifest", "data-dir": str(path), "findings": "share", "rounds": 1}
 
 
-@pytest.mark.parametrize("frozen", [True, False])
+@pytest.mark.parametrize("frozen", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_held_out_files_are_judged_and_change_nothing_else(control, photos, vit, tmp_path, frozen):
     def run(name, spoiled, **changes):
         chosen = shop_settings(photos, vit if frozen else "cnn", **{"image-size": 32})
@@ -50,6 +50,8 @@ def test_a_site_maps_its_own_labels_and_hears_of_its_test_files_under_them(sites
     for number in range(8):
         split = "train" if number else "test"
         (data / f"train/rot_1./photo-red-0{number}.png").rename(data / f"{split}/blue/{number}.png")
+    for name in SITES:
+        sites.set(name, model_dir=vit)
     sites.set("bern", data_dir=data, labels={"rot_1.": "red"})
     try:
         chosen = {"model": str(vit), "rounds": 1, "labels": {"red": "blue"}}  # The run's own bind no site.

@@ -55,7 +55,7 @@ def test_nothing_is_scored_on_a_users_own_data(control, messy, vit):
     )
     assert output.splitlines()[0].endswith("no attack.") and "unknown" in output
     for text in (output, Path("run/report/report.html").read_text().split("<main>")[0]):
-        assert not any(word in text.lower() for word in ("precision", "honest", "n/a"))
+        assert not any(word in text.lower() for word in ("recall", "known to be wrong", "honest", "n/a"))
 
 
 @pytest.mark.parametrize(

@@ -24,9 +24,9 @@ def apply(request: Request, features: Tensor, labels: Tensor, *, classes: int, h
     shapes(request, classes, features.shape[1])
     if (count := len(labels) - held_out) and {"weight", "bias"} <= request.tensors.keys():
         votes = functional.linear(features, request.tensors["weight"], request.tensors["bias"])
-        parts = votes, labels, torch.zeros_like(labels)
-        model = fit_errors(*(part[:count] for part in parts), 1).recalibrate()
+        sites = torch.zeros_like(labels)
+        model = fit_errors(votes[:count], labels[:count], sites[:count], 1).recalibrate()
         if model.judgeable:
-            rest = [model.judge(*(part[count:] for part in parts))] if held_out else []
+            rest = [model.judge(votes[count:], labels[count:], sites[count:])] if held_out else []
             return Opinion(torch.cat([model.posterior, *rest]), model.rates[0])
     return Opinion(functional.one_hot(labels, classes).float(), None)
