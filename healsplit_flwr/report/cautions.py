@@ -50,8 +50,11 @@ def describe_privacy(summary: Mapping[str, Any]) -> str:
     return (text + noise).format(**privacy)
 
 
-def answer_cautions(folder: RunFolder) -> list[str]:
-    """Of classes that the model never answers with, and of a threshold that it could not be given."""
+def answer_cautions(folder: RunFolder, name: str) -> list[str]:
+    """Of classes that the model never answers with, and of a threshold that it could not be given.
+
+    `name` stands for the folder in a command, so that a page that is passed on need not show its path.
+    """
     scores = folder.read_json(SCORES) or {"classes": [], "confusion": []}
     if current_choice(folder, scores):
         return []
@@ -59,10 +62,10 @@ def answer_cautions(folder: RunFolder) -> list[str]:
     if goal := Goal.stored(folder):
         texts.append(f"The last model has no threshold: none has a {goal.score} of {goal.least:.1%}.")
     columns = zip(scores["classes"], rows, zip(*rows, strict=True), strict=True)
-    if never := {name: sum(true) for name, true, answered in columns if any(true) and not any(answered)}:
+    if never := {label: sum(true) for label, true, answered in columns if any(true) and not any(answered)}:
         names = ", ".join(map(repr, list(never)[:_MOST_NAMED]))
         names += f" or {len(never) - _MOST_NAMED} more classes" * (len(never) > _MOST_NAMED)
-        command = shlex.join(["healsplit", "threshold", str(folder.path), "--sensitivity", "0.8"])
+        command = shlex.join(["healsplit", "threshold", name, "--sensitivity", "0.8"])
         texts.append(
             f"The model never predicts {names}, which {sum(never.values()):,} of the "
             f"{sum(map(sum, rows)):,} test samples belong to."

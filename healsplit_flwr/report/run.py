@@ -22,6 +22,7 @@ _SCORES = {
     "validation_accuracy": "validation",
     "balanced_accuracy": "balanced",
     "attack_success_rate": "backdoor success",
+    "auc": "AUC",
 }
 _LOSSES = {
     "train_loss": "training",
@@ -56,7 +57,7 @@ def describe_run(folder: RunFolder) -> Report:
         _sites_chapter(summary, verdicts),
         _research_chapter(folder, summary, rounds),
     ]
-    warnings += [*answer_cautions(folder), *cautions(summary)]
+    warnings += [*answer_cautions(folder, "RUN"), *cautions(summary)]
     return Report(f"Run {folder.path.name}", lead, chapters, {"rounds": rounds}, warnings)
 
 
@@ -147,11 +148,11 @@ def _defense_sections(rounds: pd.DataFrame, snapshot: Line) -> list[Section]:
     sections = []
     if "tas" in snapshot:
         note = "In the last round. Only a suspect's samples are removed."
-        sections.append(Section("tas", "Scores", note, partial(figures.tas_distribution, snapshot)))
+        sections.append(Section("tas", "Anomaly scores", note, partial(figures.tas_distribution, snapshot)))
     if snapshot.get("points"):
         draw = partial(figures.smashed_view, snapshot["points"])
         sections.append(Section("smashed", "Smashed data", "Some samples of the last round.", draw))
-    if "by_class.samples" in rounds:
+    if any(map(any, rounds.filter(regex=r"by_class\.(flagged|poisoned)$").dropna().to_numpy().flat)):
         draw = partial(figures.by_class, rounds, snapshot.get("classes", ()))
         sections.append(Section("classes", "Detection by class", "Summed over rounds.", draw))
     if "teachers.vanilla" in rounds:

@@ -145,7 +145,7 @@ def show_summary(folder: RunFolder) -> None:
             f"{percent(repairs['samples_left_out'])} of the samples left out as corrupt or doubtful, "
             "in an average round"
         )
-    warn([*answer_cautions(folder), *cautions(summary)])
+    warn([*answer_cautions(folder, str(folder.path)), *cautions(summary)])
     if (unjudged := summary["detection"]["unjudged"] or 0) > _MUCH_UNJUDGED:
         warn([f"{unjudged:.0%} of the samples were not judged: too few other clients hold their labels."])
     if folder.settings().defense.observe_only:

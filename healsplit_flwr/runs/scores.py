@@ -59,25 +59,29 @@ def breakdown(classes: Sequence[str], confusion: np.ndarray, sites: Mapping[str,
 
 
 def best_round(metrics: Sequence[Line], *, by_loss: bool = True) -> Line | None:
-    """Each round takes the place of the best so far, unless it does worse on the validation data.
-
-    The loss decides while the accuracies lie within a standard error. Where wrong labels follow a pattern,
-    even the tolerant loss favors a model that has learned little, and the accuracy does not.
-    """
+    """Each round takes the place of the best so far, unless it does worse on the validation data."""
 
     def better(best: Line, line: Line) -> Line:
-        accuracy, losses = best["validation_accuracy"], (best.get(_RANKED), line.get(_RANKED))
-        gain = line["validation_accuracy"] - accuracy
-        if (
-            by_loss
-            and None not in losses
-            and gain**2 <= accuracy * (1 - accuracy) / best["validation_samples"]
-        ):
-            gain = best[_RANKED] - line[_RANKED]
-        return line if gain >= 0 else best
+        if by_loss and _losses_compare(best, line):
+            return line if line[_RANKED] <= best[_RANKED] else best
+        return line if line["validation_accuracy"] >= best["validation_accuracy"] else best
 
     scored = [line for line in metrics if line.get("validation_accuracy") is not None]
     return reduce(better, scored) if scored else None
+
+
+def _losses_compare(best: Line, line: Line) -> bool:
+    """Where wrong labels follow a pattern, even the tolerant loss favors a model that has learned little.
+
+    So it decides neither against a clear gap in accuracy, nor where the defense found wrong samples and the
+    validation labels look wrong too, by twenty to one.
+    """
+    if best.get(_RANKED) is None or line.get(_RANKED) is None:
+        return False
+    accuracy, samples = best["validation_accuracy"], line["validation_samples"]
+    close = (line["validation_accuracy"] - accuracy) ** 2 <= accuracy * (1 - accuracy) / samples
+    doubted = samples * (line["validation_log_loss"] - line[_RANKED]) > np.log(20)
+    return close and not (doubted and any(line.get("by_class", {}).get("flagged", ())))
 
 
 def verdict_lines(

@@ -8,7 +8,7 @@ from torch import nn
 from healsplit_flwr.config import Limits, TrainingSettings
 from healsplit_flwr.defense.repair import Repairer
 from healsplit_flwr.main_server.receivers import StreamReceiver
-from healsplit_flwr.main_server.session import TrainingSession
+from healsplit_flwr.main_server.session import EvaluationSession, TrainingSession
 from healsplit_flwr.main_server.validation import BatchValidator
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.support.seeds import seeded
@@ -56,3 +56,15 @@ def test_observing_notes_the_correction_and_trains_on_what_was_sent():
     found = play(SMASHED, LABELS, repairer=Repairer(HALF, torch.eye(3).roll(1, 1)), observe_only=True)
     torch.testing.assert_close(found[:2], play(SMASHED, LABELS)[:2], rtol=0, atol=0)
     assert torch.equal(found[2].repairs.labels, (LABELS - 1) % 3)
+
+
+def test_samples_that_overflow_the_model_cost_their_sender_the_evaluation():
+    rules, half = BatchValidator((40,), 3, 8, Limits()), nn.Linear(40, 3)
+    nn.init.constant_(half.weight, 1e36)
+    for value, failure in ((0.0, ""), (100.0, "the model's output for its samples is not finite")):
+        session = EvaluationSession(rules, StreamReceiver(rules), half)
+        session.answer(
+            pb.Batch(smashed=encode(torch.full((8, 40), value)), labels=encode(LABELS), validation=3)
+        )
+        session.finish()
+        assert (session.tally.failure, len(session.test.labels)) == (failure, 5)

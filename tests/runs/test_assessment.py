@@ -121,13 +121,22 @@ def test_wrong_validation_labels_do_not_make_an_untrained_round_the_best(wrong):
     assert best_round(lines)["round"] == 2 and best_round(lines, by_loss=False)["round"] == 3
 
 
+def best(accuracy, loss, plain=None, flagged=0):
+    """Against a round with 0.8 and 0.5. With 400 samples, that accuracy's standard error is 0.02."""
+    names = "accuracy", "tolerant_loss", "log_loss", "samples"
+    lines = [
+        {"round": number, "by_class": {"flagged": [flagged]}}
+        | {f"validation_{name}": value for name, value in zip(names, values, strict=True)}
+        for number, values in enumerate([(0.8, 0.5, 0.5, 400), (accuracy, loss, plain or loss, 400)], 1)
+    ]
+    return best_round(lines)["round"]
+
+
 def test_a_clearly_more_accurate_round_wins_whatever_its_loss():
-    """With 400 samples, the standard error of an accuracy of 0.8 is 0.02."""
-
-    def best(accuracy, loss):
-        pairs = enumerate([(0.8, 0.5), (accuracy, loss)], 1)
-        keys = "round", "validation_samples", "validation_accuracy", "validation_tolerant_loss"
-        return best_round([dict(zip(keys, (n, 400, *pair), strict=True)) for n, pair in pairs])["round"]
-
     assert [best(0.819, 0.6), best(0.821, 0.6), best(0.781, 0.4), best(0.779, 0.4)] == [1, 2, 2, 1]
     assert [best(0.8, 0.5), best(0.801, None), best(0.799, None)] == [2, 2, 1]
+
+
+def test_a_healed_model_is_not_punished_for_being_surer_than_dirty_validation_labels():
+    overfitted, on_clean_labels = best(0.81, 0.6, plain=1.2), best(0.81, 0.6, flagged=50)
+    assert (overfitted, on_clean_labels, best(0.81, 0.6, plain=1.2, flagged=50)) == (1, 1, 2)
