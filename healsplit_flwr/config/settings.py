@@ -14,7 +14,7 @@ from healsplit_flwr.support.seeding import derive_seed
 
 WIDEST_WINDOW = 256
 _NARROWEST_LINK = 0.01
-_MODELS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "table": "mlp"}
+_MODELS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "table": "tabular"}
 _RATES = dict.fromkeys(("resnet18", "resnet152", "vgg16"), 1e-4)
 """At a higher rate, these models' client halves drift so far apart that attackers do not stand out."""
 

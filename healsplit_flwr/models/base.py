@@ -22,6 +22,23 @@ OFF_TRUNK = "healsplit_off_trunk"
 """True on a linear layer whose input is not one block of values for each sample."""
 PRETRAINED = "healsplit_pretrained"
 """True on a module whose parameters learn at `pretrained-rate`."""
+_FADING = 80
+"""By 15% a round, at the default learning rate."""
+
+
+class Fading(nn.Module):
+    """Some of its weights shrink as each round begins, and last only if the data keeps asking for them.
+
+    Unlike a decay in each step, this weighs less the more samples there are, as a prior does.
+    """
+
+    def fading(self) -> list[Tensor]:
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def fade(self, learning_rate: float) -> None:
+        for weights in self.fading():
+            weights.mul_(math.exp(-_FADING * learning_rate))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from healsplit_flwr.models.hub.halves import build_pretrained
 from healsplit_flwr.models.linear import LINEAR
 from healsplit_flwr.models.mlp import MLP
 from healsplit_flwr.models.resnet import RESNET18, RESNET152
+from healsplit_flwr.models.tabular import TABULAR
 from healsplit_flwr.models.vgg import VGG16
 from healsplit_flwr.support.plugins import is_reference, load_reference
 from healsplit_flwr.support.seeds import seeded
@@ -27,6 +28,7 @@ MODELS: dict[str, Architecture] = {
     "resnet18": RESNET18,
     "resnet152": RESNET152,
     "vgg16": VGG16,
+    "tabular": TABULAR,
     "mlp": MLP,
     "linear": LINEAR,
 }

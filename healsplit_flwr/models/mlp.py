@@ -19,4 +19,4 @@ def _build(task: Task, cut: str, bottleneck: int) -> Pair:
     return client, nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, len(task.classes)))
 
 
-MLP = Architecture("Three dense layers; the default for tables", ("dense1",), _build, convolves=False)
+MLP = Architecture("Three dense layers, for any flat input", ("dense1",), _build, convolves=False)

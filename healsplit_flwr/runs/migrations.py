@@ -96,8 +96,10 @@ def summary(run_format: int, stored: Stored) -> Stored:
 
 def sweep_header(stored: Stored, path: Path) -> Stored:
     """`defaults` are those of the sweep's first release, so that new cells compare with the old."""
-    found, earlier = format_of("sweep", stored.get("format"), path), {"head": "mlp", "learning-rate": 0.002}
-    return {"defaults": earlier | _BY_POSITION | (_FIRST_RELEASE if found == 1 else {})} | stored
+    found = format_of("sweep", stored.get("format"), path)
+    earlier: Stored = {"head": "mlp", "learning-rate": 0.002}
+    earlier |= _BY_POSITION | (_FIRST_RELEASE if found == 1 else {})
+    return {"defaults": earlier | {"by-dataset": {"table": {"model": "mlp"}}}} | stored
 
 
 def model_header(stored: Stored, path: Path) -> Stored:

@@ -64,6 +64,7 @@ def read_grid(
         raise unknown_name("profile", profile, profiles)
     chosen: dict[str, Any] = profiles[profile] if profile else next(iter(profiles.values()), {})
     cells: dict[str, Cell] = {}
+    by_dataset = (usual := dict(defaults or {})).pop("by-dataset", {})
     for grid in grids:
         axes = {
             key.replace("_", "-"): value if isinstance(value, list) else [value]
@@ -75,7 +76,10 @@ def read_grid(
             )
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
-            cell = Cell(load(defaults or {}, base, chosen, point, *overrides, {"out": ""}), defaults or {})
+            settings = load(usual, *(layers := (base, chosen, point, *overrides, {"out": ""})))
+            if own := by_dataset.get(settings.dataset):
+                settings = load(usual, own, *layers)
+            cell = Cell(settings, usual)
             cells.setdefault(cell.name, cell)
     return sorted(cells.values(), key=lambda cell: cell.settings.seed)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from healsplit_flwr.config import TrainingSettings
-from healsplit_flwr.models.base import FROZEN
+from healsplit_flwr.models.base import FROZEN, Fading
 from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.split.optimizers import Optimizer
 from healsplit_flwr.support.compute import find_device, place
@@ -23,6 +23,9 @@ class Learner:
     ) -> None:
         device = find_device(settings.device)
         self.module = place(module, device)
+        for layer in module.modules():
+            if isinstance(layer, Fading):
+                layer.fade(settings.learning_rate)
         self._precision = partial(torch.autocast, device, torch.bfloat16, enabled=settings.mixed_precision)
         self._passes = 0
         self._seed = seed

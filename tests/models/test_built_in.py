@@ -34,7 +34,7 @@ def test_an_odd_image_size_fits(name, side, task):
     assert halves.cut_shape == (3, side, side)
 
 
-@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"linear"}))
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"linear", "tabular"}))
 def test_a_single_small_image_trains_both_halves(name, task):
     halves = build_halves(ModelSettings(model=name), task, seed=0)
     image = torch.randn(1, 3, 28, 28, generator=torch.Generator().manual_seed(0))
