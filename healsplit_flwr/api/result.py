@@ -93,6 +93,14 @@ class RunResult:
 
         return _joined(load_model(best_file(self.folder))[0])
 
+    def compare(self, site: "str | PathLike[str] | None" = None, *, best: bool = False) -> pd.DataFrame:
+        """Do what `healsplit compare` does. `attrs["overall"]` has the scores on all test samples."""
+        from healsplit_flwr.comparing.comparison import compare
+
+        found = compare(self.folder, site_file=Path(site).expanduser() if site else None, best=best)
+        found.sites.attrs = {"overall": found.overall, "notes": found.notes}
+        return found.sites
+
     def choose_threshold(
         self,
         *,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from healsplit_flwr.cli import audit, bench, deploy, listing, report, run, site, sweep, trained
+from healsplit_flwr.cli import audit, bench, compare, deploy, listing, report, run, site, sweep, trained
 from healsplit_flwr.cli.options import with_checked_paths
 from healsplit_flwr.errors import HealSplitError, shortened
 from healsplit_flwr.support.environment import QUIET_FLOWER, loopback_unproxied
@@ -26,6 +26,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "audit": audit.audit,
     "sweep": sweep.sweep,
     "report": report.report,
+    "compare": compare.compare,
     "bench": bench.bench,
     "list": listing.list_choices,
     "threshold": trained.threshold,

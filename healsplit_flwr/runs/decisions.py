@@ -37,6 +37,25 @@ def score(probabilities: np.ndarray, labels: np.ndarray, positive: int = 1) -> d
     return values | {"intervals": {name: [low, high] for name, (_, low, high) in found.items()}}
 
 
+def gain(probabilities: np.ndarray, rival: np.ndarray, labels: np.ndarray) -> Estimate | None:
+    """The lead over a `rival` on the same samples: in AUC for two classes, and else in accuracy."""
+    if not (is_scorable(probabilities) and is_scorable(rival)):
+        return None
+    two = probabilities.shape[1] == 2
+    if (few := int(np.bincount(labels, minlength=2).min()) if two else len(labels)) < 2:
+        return None
+    if two:
+        (own, on_own), (other, on_other) = (
+            _against_the_rest(p[:, 1], labels == 1) for p in (probabilities, rival)
+        )
+        lead, influences = float(own[0] - other[0]), on_own[0] - on_other[0]
+    else:
+        leads = (probabilities.argmax(1) == labels).astype(float) - (rival.argmax(1) == labels)
+        lead, influences = float(leads.mean()), (leads - leads.mean()) / len(labels)
+    reach = _quantile(few) * float(np.linalg.norm(influences))
+    return Estimate(lead, max(lead - reach, -1.0), min(lead + reach, 1.0))
+
+
 def is_scorable(probabilities: np.ndarray) -> bool:
     return bool(len(probabilities) and np.isfinite(probabilities).all())
 
