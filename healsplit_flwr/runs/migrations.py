@@ -97,7 +97,7 @@ def summary(run_format: int, stored: Stored) -> Stored:
 def sweep_header(stored: Stored, path: Path) -> Stored:
     """`defaults` are those of the sweep's first release, so that new cells compare with the old."""
     found = format_of("sweep", stored.get("format"), path)
-    earlier: Stored = {"head": "mlp", "learning-rate": 0.002}
+    earlier: Stored = {"head": "mlp", "learning-rate": 0.002, "release": "smashed-data"}
     earlier |= _BY_POSITION | (_FIRST_RELEASE if found == 1 else {})
     return {"defaults": earlier | {"by-dataset": {"table": {"model": "mlp"}}}} | stored
 

@@ -59,7 +59,7 @@ def choose(scores: Line, goal: Goal) -> Choice:
     if not (points := scores.get("thresholds")):
         raise Unreachable(
             "This run kept nothing to choose a threshold by. That takes validation samples of both classes "
-            "(see validation-ratio), and a round that was scored on their probabilities, not on noised counts."
+            "(see validation-ratio), and a round that was scored on probabilities, not on noised counts."
         )
     values = np.array(points["values"])
     counts = {split: np.array(points[split]) for split in ("validation", "test") if split in points}
