@@ -121,12 +121,7 @@ class SweepFolder:
                 if not (folder.path / "run.json").exists():
                     shutil.rmtree(folder.path, ignore_errors=True)  # Its creation was interrupted.
                     RunFolder.create(settings.only(Settings, out=str(folder.path)))
-                elif (
-                    folder.settings().only(
-                        Settings, out="", ray=settings.ray, nested_classes=settings.nested_classes
-                    )
-                    != settings
-                ):
+                elif folder.settings().only(Settings, out="", **_incidental(settings)) != settings:
                     raise HealSplitError(f"{folder.path} was run with other defaults. Choose another --out.")
                 folder.error_file.unlink(missing_ok=True)
         return sweep
@@ -142,3 +137,9 @@ class SweepFolder:
 
     def cells(self) -> list[RunFolder]:
         return list(map(self.cell, self.names))
+
+
+def _incidental(settings: Settings) -> dict[str, Any]:
+    """A stored cell may differ in these. A run on sums sets its own number of rounds."""
+    own = {"rounds": settings.rounds} if settings.sends_sums else {}
+    return {"ray": settings.ray, "nested_classes": settings.nested_classes, **own}
