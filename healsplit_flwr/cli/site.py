@@ -7,6 +7,7 @@ import typer
 
 from healsplit_flwr.cli.options import Layers, with_checked_paths, with_settings
 from healsplit_flwr.config.hosts import SiteFile
+from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report import terminal
 from healsplit_flwr.runtime.launch import new_settings
 
@@ -33,7 +34,7 @@ def start(
 @with_settings
 def preview(layers: Layers, file: File) -> None:
     """Say what a run with these settings would take from this site, and send nothing."""
-    own = SiteFile.read(file).dataset
+    own = SiteFile.read(file := file.resolve()).dataset
     settings = new_settings({"attack": "none"} | ({"dataset": own} if own else {}), *layers)
     from healsplit_flwr.preflight.preview import preview
     from healsplit_flwr.preflight.preview_words import tell
@@ -45,7 +46,8 @@ def preview(layers: Layers, file: File) -> None:
 @with_checked_paths
 def log(file: File) -> None:
     """Add up what has left this site, and what it has refused."""
-    SiteFile.read(file)
+    if not file.is_file():  # It need not be valid: the data that it names may be long gone.
+        raise HealSplitError(f"{file} is no file. Name the site's site.toml.")
     from healsplit_flwr.site import releases
 
-    terminal.say(releases.totals(releases.read(file.parent)))
+    terminal.say(releases.totals(releases.read(file.resolve().parent)))

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_ssh_public_key
@@ -54,6 +54,18 @@ class HostFile(Group):
         return self
 
     @classmethod
+    def _check_places(cls, values: dict[str, Any]) -> None:
+        """A line at the end of a file falls into its last table, and some tables take any key."""
+        for table, lines in values.items():
+            for key, value in lines.items() if isinstance(lines, dict) else ():
+                is_policy = key in ("allow", "privacy") and isinstance(value, dict)
+                if is_policy or (key == "release" and value in get_args(Release)):
+                    raise HealSplitError(
+                        f"A line that begins with {key} stands below [{table}], where it has no effect. "
+                        "Move it to the top of the file."
+                    )
+
+    @classmethod
     def read(cls, path: Path) -> Self:
         values = read_toml(path)
         if not isinstance(given := values.get("format", FORMAT), int | float):
@@ -61,6 +73,7 @@ class HostFile(Group):
         if given != FORMAT:
             raise HealSplitError(f"{path} has format {given}; this release reads format {FORMAT}.")
         try:
+            cls._check_places(values)
             host = parse(cls, values)
         except HealSplitError as error:
             raise HealSplitError(f"{path}: {error}") from None

@@ -133,4 +133,5 @@ def _explain(problem: Any, fields: Mapping[str, Any]) -> str:
         return str(unknown_name(key, str(problem["input"]), map(str, get_args(fields[key]))))
     hint = " Ratios are fractions: 0.2 is 20%." if key.endswith("-ratio") else ""
     cause = problem["msg"].removeprefix("Value error, ")
+    cause = 'expected a list, such as ["a", "b"]' if problem["type"] == "tuple_type" else cause
     return f"Bad value {shortened(problem['input'])} for {key!r}: {cause}.{hint}"

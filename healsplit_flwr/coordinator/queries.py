@@ -40,7 +40,10 @@ def ask_consent(
     def read(content: RecordDict) -> messages.Consent:
         return messages.Consent.model_validate_json(str(content.config_records[messages.ANSWER]["json"]))
 
-    return _ask(grid, nodes, messages.POLICY, read, _brief(settings), task, run)[0]
+    answers, causes = _ask(grid, nodes, messages.POLICY, read, _brief(settings), task, run)
+    for name, cause in causes.items():
+        log.warning("%s does not say what it allows: %s", name, printable(cause))
+    return answers
 
 
 def require_consent(answers: Mapping[str, messages.Consent], hint: str = "") -> None:

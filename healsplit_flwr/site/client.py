@@ -25,7 +25,7 @@ from healsplit_flwr.errors import HealSplitError, printable
 from healsplit_flwr.models import Halves, build_halves
 from healsplit_flwr.models.hub.files import find_folder, is_pretrained, read_config
 from healsplit_flwr.site.gate import Gate
-from healsplit_flwr.site.local_data import LocalData, load_local_data, local_settings
+from healsplit_flwr.site.local_data import LocalData, load_local_data, local_settings, with_columns
 from healsplit_flwr.support.seeds import derive_seed, generator
 from healsplit_flwr.transport import messages, stream
 from healsplit_flwr.transport.channel import Endpoint, Tls
@@ -184,6 +184,7 @@ def prepare(content: RecordDict, gate: Gate, own: Samples | None = None, *, sums
         role = Role(main_server=site.main_server, shard=site.partition_id, attack=attack)
     with errors_kept_local(site):
         if own is None:
+            settings = with_columns(settings, site.allow.columns if site else None)
             data = load_local_data(order.task, role, settings, messages.read_run(content), gate)
         else:
             data = LocalData(own, own, 0, own)

@@ -34,7 +34,7 @@ from healsplit_flwr.transport.messages import Order
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 
 log = logging.getLogger("flwr")
-SECRET, LEDGER = "site.secret", "privacy.sqlite"
+SECRET, LEDGER, ADMITTED = "site.secret", "privacy.sqlite", ".samples"
 TENSORS = {
     "smashed": "smashed data",
     "labels": "labels",
@@ -63,7 +63,11 @@ class Gate:
 
     @cached_property
     def site(self) -> SiteFile | None:
-        return SiteFile.read(self.file) if self.file else None
+        try:
+            return SiteFile.read(self.file) if self.file else None
+        except HealSplitError as error:  # It quotes the file, and names the site's folders.
+            log.error("%s", printable(error))
+            raise HealSplitError("This site cannot read its site.toml. Its own log says why.") from None
 
     @property
     def ledger(self) -> Path:
@@ -87,7 +91,7 @@ class Gate:
 
     def tell_owner(self, found: Iterable[Objection]) -> None:
         for objection in found:
-            advice = f"To allow it, put this line into {self.file}: {objection.line}"
+            advice = f"To allow it, put this line at the top of {self.file}: {objection.line}"
             log.warning("%s", printable(f"This site refuses {objection.what}. {advice}"))
             self._log(None, {}, refused=objection.what, line=objection.line)
 
@@ -146,12 +150,24 @@ class Gate:
         disguised = self._hashed(words, words.shape[1], f"sketches {self._about['run']}")
         return torch.cat([disguised, blank], 1), duplicate_scores(words, seed=0)
 
-    def ranks(self, names: Iterable[str]) -> np.ndarray:
-        """An order of the samples that no coordinator can choose or foresee."""
-        key = self._key("ranks")
-        return np.array(
-            [hashlib.blake2b(name.encode(), key=key, digest_size=8).hexdigest() for name in names]
-        )
+    def admit(self, names: Iterable[str], most: int) -> np.ndarray:
+        """The places of the samples that may leave, out of `most` for all runs together.
+
+        They are drawn in an order that no coordinator can foresee, and remembered, since a run's settings can
+        leave some out. A gate that belongs to no run, as a preview's, remembers nothing.
+        """
+        assert self.file
+        key, path = self._key("ranks"), self.file.with_suffix(ADMITTED)
+        ranks = [hashlib.blake2b(name.encode(), key=key, digest_size=8).hexdigest() for name in names]
+        earlier = path.read_text().split() if path.exists() else []
+        admitted = [*earlier, *sorted({*ranks} - {*earlier})][:most]
+        if len(admitted) > len(earlier) and self._about["run"]:
+            write_atomically(path, "\n".join(admitted).encode())
+        if not len(places := np.flatnonzero(np.isin(ranks, admitted))):
+            raise HealSplitError(
+                f"allow.samples is used up by samples that are no longer here. Raise it, or delete {path}."
+            )
+        return places[:most]  # Two samples may have one name.
 
     def _batch(self, batch: pb.Batch) -> pb.Batch:
         if not self.site:

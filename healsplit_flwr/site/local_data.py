@@ -2,10 +2,9 @@
 
 import hashlib
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,10 +14,10 @@ from healsplit_flwr.config.hosts import Allowed, SiteFile
 from healsplit_flwr.data.dataset import Dataset, Subset
 from healsplit_flwr.data.frames import column_name
 from healsplit_flwr.data.kinds.noised_layout import with_gaps_for_misfits
-from healsplit_flwr.data.kinds.table import Frame
 from healsplit_flwr.data.ledger import Ledger
 from healsplit_flwr.data.loading import load_dataset, load_separately
 from healsplit_flwr.data.partitions import held_out_share, partition
+from healsplit_flwr.data.readers.rows import column_names, roles_of
 from healsplit_flwr.data.source import first_few
 from healsplit_flwr.errors import HealSplitError, printable
 from healsplit_flwr.site.gate import Gate
@@ -50,13 +49,13 @@ class LocalData:
 
 def load_local_data(task: Task, role: Role, settings: ClientSettings, run: Run, gate: Gate) -> LocalData:
     if gate.site and settings.sends_sums:
-        return _for_sums(task, role, settings, gate.site.allow)
+        return _for_sums(task, role, settings)
     loaded, site_file, allow = load_dataset(settings), gate.file, gate.site.allow if gate.site else Allowed()
     if run.digest and run.digest != loaded.digest:
         raise HealSplitError("The data has changed while the run was under way. Resume the run.")
     ledger = _follow(loaded, run, role, site_file) if site_file and run.id and loaded.identity else None
     rows = _shards(loaded, settings.only(DataSettings))
-    dataset = _with_columns(loaded, allow.columns).for_task(task)
+    dataset = loaded.for_task(task)
     if len(unscored := ledger.unscored(loaded) if ledger else run.unscored):
         dataset = dataset.without(unscored)
     validation, test = (
@@ -65,7 +64,7 @@ def load_local_data(task: Task, role: Role, settings: ClientSettings, run: Run, 
     train = rows[role.shard]
     if allow.samples:
         own = np.concatenate([train, validation, test])
-        chosen = own[gate.ranks(map(dataset.name, own.tolist())).argsort(kind="stable")[: allow.samples]]
+        chosen = own[gate.admit(map(dataset.name, own.tolist()), allow.samples)]
         train, validation, test = (part[np.isin(part, chosen)] for part in (train, validation, test))
     if not len(train):
         raise HealSplitError("This client has no training samples.")
@@ -78,11 +77,11 @@ def load_local_data(task: Task, role: Role, settings: ClientSettings, run: Run, 
     )
 
 
-def _for_sums(task: Task, role: Role, settings: ClientSettings, allow: Allowed) -> LocalData:
+def _for_sums(task: Task, role: Role, settings: ClientSettings) -> LocalData:
     """No sample decides whether another is used, and no number of samples is too small."""
     loaded = load_separately(settings)
     _tell_owner(loaded)
-    dataset = _with_columns(loaded, allow.columns).for_task(with_gaps_for_misfits(task))
+    dataset = loaded.for_task(with_gaps_for_misfits(task))
     rows = _shards(loaded, settings.only(DataSettings))[role.shard] if settings.clients > 1 else loaded.train
     validation, test = (
         held_out_share(dataset, part, role.shard, settings) for part in (dataset.validation, dataset.test)
@@ -99,18 +98,20 @@ def _tell_owner(dataset: Dataset) -> None:
         log.warning("%s", printable(note))
 
 
-def _with_columns(dataset: Dataset, allowed: tuple[str, ...] | None) -> Dataset:
-    """To the federation, a site lacks the columns that its owner keeps back."""
-    if allowed is None or not isinstance(frame := dataset.values, Frame):
-        return dataset
-    names = {*map(column_name, allowed)}
-
-    def kept(part: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in part.items() if name in names}
-
-    return replace(
-        dataset, values=Frame(kept(frame.columns), frame.size, kept(frame.cells), kept(frame.forms))
-    )
+def with_columns(settings: ClientSettings, allowed: tuple[str, ...] | None) -> ClientSettings:
+    """The others are not even read: a row's split and place follow from its values, and betray them."""
+    if allowed is None or settings.dataset != "table":
+        return settings
+    names, chosen = {*map(column_name, allowed)}, settings.columns
+    lists = {
+        key: tuple(name for name in value if column_name(name) in names)
+        for key, value in chosen
+        if isinstance(value, tuple)
+    }
+    settings = settings.only(ClientSettings, columns=chosen.only(Columns, **lists))
+    names |= {name for role, name in roles_of(chosen).items() if role != "text"}
+    lists["ignore"] += tuple(sorted({*column_names(settings, separately=settings.sends_sums)} - names))
+    return settings.only(ClientSettings, columns=chosen.only(Columns, **lists))
 
 
 def _follow(dataset: Dataset, run: Run, role: Role, site_file: Path) -> Ledger:

@@ -36,20 +36,11 @@ def objections(site: SiteFile, settings: ClientSettings, *, app: Path | None = N
     """`app` is the folder of an approved app, which brings its own data and may bring its own model."""
     if site.release != "smashed-data" and not settings.sends_sums:
         yield SMASHED
-    if settings.sends_sums and site.columns == Columns() and settings.columns.group != site.columns.group:
-        # Whoever names this column decides what a patient is, and so whom the noise protects.
-        named = settings.columns.model_dump(exclude_defaults=True).items()
-        line = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in named)
-        yield Objection("to let the run name its column of patients", f"columns = {{ {line} }}")
     yield from _to_the_model(site, settings, app)
     if is_reference(settings.dataset) and not site.dataset:
         line = f"dataset = {json.dumps(settings.dataset, ensure_ascii=False)}"
         yield Objection(f"to run the code {shortened(settings.dataset)}", line)
-    if (listed := site.allow.columns) is not None and site.columns == Columns():
-        for role in ("label", "text"):
-            name = getattr(settings.columns, role)
-            if column_name(name) not in (role, *map(column_name, listed)):
-                yield Objection(f"the column {shortened(name)}", adding("columns", listed, name))
+    yield from _to_the_columns(site, settings)
 
 
 def cut_of(settings: ClientSettings) -> str:
@@ -73,6 +64,33 @@ def _to_the_model(site: SiteFile, settings: ClientSettings, app: Path | None) ->
         yield Objection(f"the model {shortened(model)}", line)
     if cut and allow.cuts is not None and cut not in allow.cuts:
         yield Objection(f"the cut {shortened(cut)}", adding("cuts", allow.cuts, cut))
+
+
+def _to_the_columns(site: SiteFile, settings: ClientSettings) -> Iterator[Objection]:
+    """A site whose file has `columns` takes none from a run. A column shows through any role that it has."""
+    listed, usual = site.allow.columns, Columns()
+    asked = settings.columns if site.columns == usual else usual
+    named = asked.model_dump(exclude_defaults=True).items()
+    own = ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in named)
+    own = f"columns = {{ {own} }}"
+
+    def is_kept_back(name: str) -> bool:
+        return listed is not None and column_name(name) not in map(column_name, listed)
+
+    for role, name in asked:
+        if not isinstance(name, str) or column_name(name) == getattr(usual, role):
+            continue
+        if role == "group" and settings.sends_sums:  # It decides whom the noise protects.
+            yield Objection("to let the run name its column of patients", own)
+        elif role == "id" and site.allow.samples and not settings.sends_sums:  # Samples count by their names.
+            yield Objection("to let the run name its column of ids", own)
+        elif name and is_kept_back(name):
+            line = adding("columns", listed, name) if role in ("label", "text") else own
+            yield Objection(f"the column {shortened(name)}", line)
+    is_chosen = bool(site.dataset) or not asked.text == site.columns.text == usual.text
+    is_hidden = is_kept_back(usual.text) or usual.text in map(column_name, site.columns.ignore)
+    if settings.dataset == "text" and is_hidden and not is_chosen:
+        yield Objection("to read its table as texts", 'dataset = "text"')
 
 
 def _belongs_to(app: Path | None, reference: str) -> bool:

@@ -90,8 +90,10 @@ def test_the_releases_bundles_train(home, bundles):
     for path in (*bundles.rglob("*.toml"), *bundles.rglob("*.sh")):
         for old, new in zip(PORTS.values(), ports, strict=False):
             path.write_text(path.read_text().replace(str(old), str(new)))
-    for path in bundles.glob("sites/*/site.toml"):  # The changelog's step.
+    for path in bundles.glob("sites/*/site.toml"):  # The changelog's steps.
         path.write_text(path.read_text() + 'release = "smashed-data"\n')
+        start = path.with_name("start.sh")
+        start.write_text(start.read_text().replace("flower-supernode", "healsplit site start site.toml"))
     with closing(Host(home)) as host:
         host.start("exec bundles/main-server/start.sh", "main-server.log")
         host.start("exec bundles/coordinator/start-superlink.sh", "superlink.log")

@@ -6,15 +6,20 @@ import pytest
 import torch
 from flwr.app import ConfigRecord, RecordDict
 from flwr.common.serde import recorddict_to_proto
+from typer.testing import CliRunner
 
+from healsplit_flwr.cli.site import app
 from healsplit_flwr.config import load_settings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.preflight.preview import preview
 from healsplit_flwr.runs.folder import RunFolder
 from healsplit_flwr.site import releases
+from healsplit_flwr.site.client import prepare
 from healsplit_flwr.site.gate import Gate, Refusal, opened
+from healsplit_flwr.transport import messages
 from healsplit_flwr.transport.codec import encode
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
+from healsplit_flwr.types import Task
 from tests.helpers.hosts_main_server import SITES
 from tests.helpers.rows import patients
 from tests.helpers.sites import deploy
@@ -103,3 +108,59 @@ def test_only_the_allowed_columns_shape_what_leaves(tmp_path):
     told = preview(tmp_path / site_file(tmp_path, *lines), load_settings({"dataset": "table"}))
     assert list(told.layout) == ["dose"]
     assert {shown.partition(":")[0] for pair in told.pairs for shown in pair if shown} == {"dose"}
+
+
+def table_order(settings):
+    content, task = (
+        RecordDict({messages.ARRAYS: messages.to_record({})}),
+        Task(("ill", "well"), 0, 0, (), (), kind="table"),
+    )
+    shared = load_settings({"dataset": "table"}, settings).for_clients()
+    order = messages.Order(
+        round=0, client="bern", token="", timeout=1, proximal_mu=0, settings=shared, task=task
+    )
+    messages.attach(content, order)
+    return content
+
+
+def table_site(folder, table, *lines):
+    folder.mkdir(exist_ok=True)
+    table.to_csv(folder / "rows.csv", index=False)
+    return site_file(folder, 'release = "smashed-data"', 'data-dir = "rows.csv"', *lines)
+
+
+@pytest.mark.parametrize("release", ["smashed-data", "sums"])
+def test_a_column_that_is_kept_back_moves_no_row_to_another_place_or_split(tmp_path, release):
+    table, seen = patients(80).drop(columns="site"), []
+    for name, rows in enumerate(
+        [table, table.assign(pain=table.pain[::-1].to_numpy(), dose="1,250", text=table.pain)]
+    ):
+        gate = Gate(table_site(tmp_path / str(name), rows, 'allow.columns = ["age"]'))
+        order = table_order({"release": release, "columns.numbers": "age,pain", "skip-unreadable": True})
+        data = prepare(order, gate, sums=release == "sums").data
+        assert list(data.train.dataset.values.columns) == ["age"]
+        seen.append([part.indices.tolist() for part in (data.train, data.held_out)])
+    assert seen[0] == seen[1] and all(seen[0])
+
+
+def test_all_runs_together_get_no_more_samples_than_allowed(tmp_path):
+    table = patients(120).assign(first=["a", "b", "", ""] * 30, second=["", "", "a", "b"] * 30)
+    table[["first", "second"]] = table[["first", "second"]].replace({"a": "ill", "b": "well"})
+    file = table_site(tmp_path, table, "allow.samples = 30")
+
+    def sent(label, run):
+        order = table_order({"columns.label": label, "skip-unreadable": True})
+        samples = prepare(order, Gate(file, run=run)).data.everything
+        return {samples.dataset.name(index) for index in samples.indices}
+
+    assert len(sent("second", run="")) == 30  # A preview uses nothing up.
+    assert len(first := sent("first", run="1")) == 30 and sent("label", run="2") == first
+    with pytest.raises(HealSplitError, match="Its own log says why"):
+        sent("second", run="3")
+
+
+def test_the_log_is_read_through_a_link_and_after_the_data_is_gone(tmp_path):
+    Gate(file := table_site(tmp_path / "site", patients(8)), run="first").reply(RecordDict())
+    (tmp_path / "site" / "rows.csv").unlink()
+    (link := tmp_path / "site.toml").symlink_to(file)
+    assert "Run first" in CliRunner().invoke(app, ["log", str(link)]).output

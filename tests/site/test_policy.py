@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from healsplit_flwr.config import load_settings
 from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.models.hub.files import find_folder
 from healsplit_flwr.models.hub.recipe import Step
 from healsplit_flwr.site.policy import objections
 from tests.helpers.hosts_main_server import SITES
@@ -15,6 +16,7 @@ from tests.helpers.sites import deploy
 OPEN = 'release = "smashed-data"'
 DINO = "facebook/dinov2-small"
 ONLY_DINO = f'allow.models = ["{DINO}"]'
+ONLY_AGE = 'allow.columns = ["age"]'
 
 
 def refused(lines, settings, app=None):
@@ -35,6 +37,13 @@ def refused(lines, settings, app=None):
         ([OPEN, 'allow.cuts = ["features"]'], {"model": DINO, "cut": "stem"}, "the cut 'stem'"),
         ([OPEN, 'allow.cuts = ["block2"]'], {}, "the cut 'block1'"),
         ([OPEN, 'allow.columns = ["age"]'], {"dataset": "table", "columns.label": "HIV"}, "the column 'HIV'"),
+        *(
+            ([OPEN, ONLY_AGE], {"dataset": "table", f"columns.{role}": "hiv"}, "the column 'hiv'")
+            for role in ("group", "id", "split", "site", "true-label")
+        ),
+        ([OPEN, ONLY_AGE], {"dataset": "text"}, "to read its table as texts"),
+        ([OPEN, 'columns.ignore = ["Text"]'], {"dataset": "text"}, "to read its table as texts"),
+        ([OPEN, "allow.samples = 9"], {"columns.id": "age"}, "to let the run name its column of ids"),
     ],
 )
 def test_each_refusal_comes_with_the_line_that_lifts_it(lines, settings, what):
@@ -60,9 +69,40 @@ def test_an_approved_app_vouches_for_its_own_modules_alone(tmp_path):
         assert refused([OPEN], {"model": model}, tmp_path)
 
 
-def test_a_recipe_names_no_folder_outside_its_model():
+@pytest.mark.parametrize("step", [{"folder": "../../other"}, {"activation": "Transformer"}])
+def test_a_recipe_names_no_other_folder_or_layer(step):
     with pytest.raises(ValidationError):
-        Step(folder="../../other")
+        Step(**step)
+
+
+def test_a_models_index_names_no_file_outside_it(tmp_path):
+    (model := tmp_path / "model").mkdir()
+    for path in (model / "config.json", model / "model-1.safetensors", tmp_path / "other.safetensors"):
+        path.touch()
+    (index := model / "model.safetensors.index.json").write_text(
+        '{"weight_map": {"w": "model-1.safetensors"}}'
+    )
+    assert find_folder(str(model)) == model
+    index.write_text('{"weight_map": {"w": "../other.safetensors"}}')
+    with pytest.raises(HealSplitError):
+        find_folder(str(model))
+
+
+@pytest.mark.parametrize(
+    ("lines", "told"),
+    [
+        ("[labels]\nallow.samples = 500", r"allow stands below \[labels\]"),
+        ("[labels]\nprivacy.epsilon = 1", r"privacy stands below \[labels\]"),
+        (f"[allow]\n{OPEN}", r"release stands below \[allow\]"),
+        ('allow.columns = "age, sex"', "expected a list"),
+    ],
+)
+def test_a_misplaced_or_misspelled_line_is_refused(tmp_path, lines, told):
+    (path := tmp_path / "site.toml").write_text(f'name = "a"\nmain-server = "h:1"\n{lines}')
+    with pytest.raises(HealSplitError, match=told):
+        SiteFile.read(path)
+    path.write_text('name = "a"\nmain-server = "h:1"\n[labels]\nallow = "yes"\nrelease = "no"')
+    assert len(SiteFile.read(path).labels) == 2
 
 
 def test_an_order_cannot_give_an_allowed_model_other_layers(sites, vit, tmp_path):

@@ -135,6 +135,11 @@ def _gather(settings: DataSettings, needed: Sequence[str], separately: bool) -> 
     return rows
 
 
+def column_names(settings: DataSettings, *, separately: bool) -> list[str]:
+    """Of a table, before any cell is interpreted."""
+    return list(_gather(settings, ("label",), separately).cells)
+
+
 def _catalog(
     rows: _Rows, values: np.ndarray | Frame, causes: Mapping[int, str], used: Sequence[str]
 ) -> Catalog:

@@ -23,6 +23,7 @@ _PATTERNS = [
     *(MODULES, SENTENCE_CONFIG, PROMPTS, f"[0-9]_*/{CONFIG}", f"[0-9]_*/{WEIGHTS}"),
 ]
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_WEIGHTS_FILE = re.compile(r"[\w.-]+\.safetensors")
 _UNUSED = ("id2label", "label2id", "label_names", "label_descriptions")
 
 
@@ -133,7 +134,9 @@ def _is_whole(folder: Path) -> bool:
         weights = set(read_json(index).get("weight_map", {}).values())
     else:
         weights = {WEIGHTS}
-    return all((folder / name).is_file() for name in (CONFIG, *weights))
+    # The index of a model that a coordinator chose could name any file on this machine.
+    named = all(_WEIGHTS_FILE.fullmatch(str(name)) for name in weights)
+    return named and all((folder / name).is_file() for name in (CONFIG, *weights))
 
 
 def _cached(model: str) -> Path | None:

@@ -42,7 +42,7 @@ class Step(BaseModel):
     folder: str = Field(default="", pattern=r"^(\d_\w+)?$")
     """Within the model's own, whatever an order says."""
     digest: str = ""
-    activation: str = ""
+    activation: str = Field(default="", pattern=f"^({'|'.join(_ACTIVATIONS)})?$")
 
 
 class Recipe(BaseModel):
