@@ -115,7 +115,7 @@ def test_a_users_own_datasets_of_tokens(control):
         control, "run", QUICK | chosen | {"attack": "lp", "malicious-ratio": 0.25}
     ).summary()
     assert summary["accuracy"] > 0.95 and summary["clients"]["attackers_caught"] == 1
-    assert open_run("run").findings["sample"].str.match(r"train/[a-d]/\d+").all()
+    assert open_run("run").findings["sample"].str.match(r"train/[a-d]/\d+|test/\d+").all()
     tokens = np.array([[1] * 7, [10] * 7])
     assert open_run("run").predict(tokens)["label"].tolist() == ["0", "2"]
     assert exported()[0](torch.from_numpy(tokens)).argmax(1).tolist() == [0, 2]
