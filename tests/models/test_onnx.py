@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 from healsplit_flwr import HealSplitError
 from healsplit_flwr.config import load_settings
@@ -15,6 +16,7 @@ from healsplit_flwr.coordinator.model import fitted_to_model, prepare_model
 from healsplit_flwr.models.onnx_export import export_onnx
 from healsplit_flwr.models.store import save_backbone, save_model
 from healsplit_flwr.runs.thresholds import Threshold
+from healsplit_flwr.support.seeds import seeded
 from tests.helpers.pretrained import shop_settings
 from tests.helpers.rows import patients, questions, tiny_bert
 from tests.release.harness import succeed
@@ -31,6 +33,10 @@ def home(tmp_path, monkeypatch):
 def stored(settings, threshold=None):
     """A model with random weights answers as variedly as a trained one."""
     start = prepare_model(fitted_to_model(load_settings(settings)))
+    with seeded("onnx"):  # Some layers start at zero.
+        for parameter in (*start.halves.client.parameters(), *start.halves.server.parameters()):
+            if not parameter.any():
+                torch.nn.init.normal_(parameter, std=0.1)
     save_backbone(Path(), start.halves, start.source, start.task)
     save_model(Path("model.safetensors"), start.halves, start.settings, start.task, threshold)
     return start
