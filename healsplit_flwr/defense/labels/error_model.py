@@ -8,7 +8,6 @@ A site has one rate for all classes. That is what tells errors from classes that
 samples whose votes are sure, and overlap does not. Tensors are (samples, classes) unless stated.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from healsplit_flwr.defense.labels import bayes
 from healsplit_flwr.defense.labels.patterns import pattern_chances
 from healsplit_flwr.defense.labels.votes import (
     are_clustered,
@@ -30,19 +30,12 @@ from healsplit_flwr.defense.labels.votes import (
 )
 from healsplit_flwr.types import ErrorRate
 
-_NOTABLE = 0.05
-"""Votes err too, so that clean data shows a rate of a few percent. Training reacts only above this one."""
 _EVIDENCE = 3.0
 """The gain in log-likelihood at which a bolder explanation is believed: twenty to one."""
 _PRICE = 0.08
 """Patterns are learned from the labels that they explain, so a scattered error gains a little by luck."""
-_RATES = torch.linspace(0, math.pi / 2, 66)[1:-1].sin().square()
-"""A site's possible rates, spaced by Jeffreys's prior."""
-_OWN_RATE = 0.2
-"""The prior chance that a site's rate is not the federation's."""
 _UNUSUAL = 0.1
 """So many samples of a class are expected to look like another one. In a small class that counts."""
-_SHARP = 0.1
 _HEAVY = 0.17
 """From this share of scattered errors on, the labels no longer say how sure the votes are."""
 _LEAST_RIGHT = 0.25
@@ -93,20 +86,20 @@ class ErrorModel:
     rates: list[ErrorRate] = field(default_factory=list)
 
     def needs_repair(self, site: int) -> bool:
-        """The blurrier the votes, the more errors of their own they could pass for the site's."""
-        return self.rates[site].low > min(0.5, _NOTABLE + self.blur)
+        return bayes.stands_out(self.rates[site], self.blur)
 
     @property
     def judgeable(self) -> bool:
         """Without sure votes, or errors that stand clear of them, a wrong label looks like a hard sample."""
         return (
-            self.blur <= _SHARP or 2 * sum(map(self.needs_repair, range(self.site_count))) > self.site_count
+            self.blur <= bayes.SHARP
+            or 2 * sum(map(self.needs_repair, range(self.site_count))) > self.site_count
         )
 
     @property
     def informed(self) -> bool:
         """Whether the votes say anything about the trusted labels."""
-        guesses = (self.votes + self.offsets.clamp(max=0)).argmax(1)
+        guesses = self._known_votes.argmax(1)
         return beat_chance(guesses[self.trusted], self.labels[self.trusted], self.votes.shape[1])
 
     @property
@@ -116,7 +109,7 @@ class ErrorModel:
 
     @property
     def shows_errors(self) -> bool:
-        return max(rate.low for rate in self.rates) > _NOTABLE
+        return max(rate.low for rate in self.rates) > bayes.NOTABLE
 
     @property
     def errors(self) -> float:
@@ -138,12 +131,12 @@ class ErrorModel:
 
     def counts(self, site: int) -> Tensor:
         """(true class, declared label): the expected numbers of the site's samples."""
-        own, classes = self.sites == site, self.votes.shape[1]
-        return torch.zeros(classes, classes).index_add_(0, self.labels[own], self.posterior[own]).T
+        own = self.sites == site
+        return bayes.summarize(self.posterior[own], self.labels[own])
 
     def judge(self, votes: Tensor, labels: Tensor, sites: Tensor) -> Tensor:
         """The posterior of other samples, from votes of the same source. The model learns nothing of them."""
-        offsets = torch.where(votes.isfinite(), self._sizes.log(), _UNKNOWN)
+        offsets = _offsets(votes, self.labels)
         other = replace(
             self, votes=standardized(votes, self.spread), offsets=offsets, labels=labels, sites=sites
         )
@@ -157,34 +150,37 @@ class ErrorModel:
             self._learn_pattern()
             self._optimize()
             chances = self._update(self.parameters.scaled)
-        self.blur = blur_of(chances, len(self.labels.unique()))
-        return self
+        return self._finished(chances)
 
     def fit_without_errors(self) -> "ErrorModel":
         """The explanation to beat: the votes are only as sure as the labels bear out."""
         self._learn_pattern()
         self._optimize(errors=False)
-        self.blur = blur_of(self._update(self.parameters.scaled), len(self.labels.unique()))
-        return self
+        return self._finished(self._update(self.parameters.scaled))
 
     def fit_to_clusters(self) -> "ErrorModel":
         """Take each cluster of votes for a class, and every other label in it for an error."""
         self.parameters.shared_rate = torch.tensor((self.errors + 0.5) / (len(self.labels) + 1)).logit()
         self._learn_pattern()
         chances = self._update(cluster_logits(self.votes, self.posterior))
-        self.blur = blur_of(chances, len(self.labels.unique()))
-        return self
+        return self._finished(chances)
 
-    def recalibrate(self) -> "ErrorModel":
+    def recalibrate(self, *, known_dirty: bool = False) -> "ErrorModel":
         """Under heavy noise, take the votes' sureness from how well they cluster, and not from the labels.
 
         People err most on hard samples. A temperature that is fitted to their labels takes those errors for
         doubt, and finds too few. Errors with a clear pattern do not blur it, and do not count here.
+        With `known_dirty`, other samples have shown the errors, so these need not be judgeable alone.
         """
         share = float(self._scattered[self.trusted].mean())
-        if self.judgeable and (weight := min(1, (share - _NOTABLE) / (_HEAVY - _NOTABLE))) > 0:
+        weight = min(1, (share - bayes.NOTABLE) / (_HEAVY - bayes.NOTABLE))
+        if (known_dirty or self.judgeable) and weight > 0:
             scaled, clustered = self.parameters.scaled, cluster_logits(self.votes, self.posterior)
             self._update(lambda votes: scaled(votes).lerp(clustered(votes), weight))
+        return self
+
+    def _finished(self, chances: Tensor) -> "ErrorModel":
+        self.blur = blur_of(chances, len(self.labels.unique()))
         return self
 
     def _learn_pattern(self) -> None:
@@ -228,24 +224,21 @@ class ErrorModel:
         apart, own, beliefs, self.log_likelihood = self._site_rates(chances, slice(None))
         rates = torch.lerp(self.parameters.shared_rate.sigmoid().expand_as(own), own, apart)
         self._logits, self._applied, self.posterior = logits, rates, self._bayes(chances, rates)
-        low, high = (_RATES[(beliefs.cumsum(1) < level).sum(1)] for level in (0.025, 0.975))
-        self.rates = [ErrorRate(*row) for row in torch.stack([own, low, high], 1).tolist()]
+        self.rates = bayes.error_rates(beliefs)
         return chances
 
     def _bayes(self, chances: Tensor, rates: Tensor) -> Tensor:
-        right, errors = self._likelihoods(chances, slice(None))[0], rates[self.sites, None]
-        joint = torch.where(self._declared, right[:, None] * (1 - errors), chances * self._pattern * errors)
-        return functional.normalize(joint + 1e-30 * self._declared, p=1, eps=0)
+        right = self._likelihoods(chances, slice(None))[0]
+        return bayes.apply(chances, right[:, None], self._declared, self._pattern, rates[self.sites, None])
 
     def _site_rates(self, chances: Tensor, rows: Tensor | slice) -> tuple[Tensor, Tensor, Tensor, float]:
         """Each site's chance of a rate of its own, that rate and the belief in each; and the likelihood."""
         right, wrong = self._likelihoods(chances, rows)
-        rates = torch.cat([_RATES, self.parameters.shared_rate.sigmoid()[None]])
+        rates = torch.cat([bayes.RATES, self.parameters.shared_rate.sigmoid()[None]])
         logs = torch.zeros(self.site_count, len(rates))
         logs.index_add_(0, self.sites[rows], _log(torch.lerp(right[:, None], wrong[:, None], rates)))
-        own = logs[:, :-1].logsumexp(1) + math.log(_OWN_RATE / len(_RATES))
-        shared, beliefs = logs[:, -1] + math.log(1 - _OWN_RATE), logs[:, :-1].softmax(1)
-        return (own - shared).sigmoid(), beliefs @ _RATES, beliefs, float(own.logaddexp(shared).sum())
+        apart, beliefs, likelihood = bayes.combine_rates(logs[:, :-1], logs[:, -1])
+        return apart, beliefs @ bayes.RATES, beliefs, likelihood
 
     def _likelihoods(self, chances: Tensor, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
         """(samples,) twice: the chance of the declared label if the site did not err, and if it did."""
@@ -260,7 +253,11 @@ class ErrorModel:
 
     @cached_property
     def _anchors(self) -> Tensor:
-        return surer_half(self.votes + self.offsets.clamp(max=0))[:, None]
+        return surer_half(self._known_votes)[:, None]
+
+    @property
+    def _known_votes(self) -> Tensor:
+        return self.votes + self.offsets.clamp(max=0)
 
     @cached_property
     def _declared(self) -> Tensor:
@@ -283,11 +280,11 @@ def fit_errors(
     """`votes` are on a log scale, and minus infinity for a class that their source does not know.
 
     Votes that were learned from a systematic error expect it, so that "no errors" explains the labels fairly
-    well. So there are three fits, from no errors to many, and a bolder one wins only on evidence.
+    well. So there are fits with no errors, few and many, and a bolder one wins only on evidence. Where the
+    votes form clear clusters, a fourth takes each cluster for a class.
     """
-    known, classes, spread = votes.isfinite(), votes.shape[1], spread_of(votes)
+    offsets, classes, spread = _offsets(votes, labels), votes.shape[1], spread_of(votes)
     votes = standardized(votes, spread)
-    offsets = torch.where(known, (labels.bincount(minlength=classes) + 1).log(), _UNKNOWN)
     counted = torch.ones_like(labels, dtype=torch.bool) if trusted is None else trusted
 
     def start(guess: Tensor, log_scale: float, rate: float) -> ErrorModel:
@@ -295,7 +292,7 @@ def fit_errors(
         posterior = functional.one_hot(guess, classes).float()
         return ErrorModel(votes, offsets, labels, sites, site_count, counted, parameters, posterior, spread)
 
-    guesses = votes.masked_fill(~known, -torch.inf).argmax(1)
+    guesses = (votes + offsets.clamp(max=0)).argmax(1)
     many = start(guesses, 1.5, -0.5).fit()
     if not presume_clean:
         return many
@@ -310,11 +307,15 @@ def fit_errors(
     # Files that were moved from one folder to another break the rule of one rate, and pass for doubt.
     explained, strays = cluster_fit(guesses, labels)
     if clustered and explained > best.log_likelihood + needed:
-        if strays <= _SHARP:
+        if strays <= bayes.SHARP:
             return start(guesses, 1.5, 0.0).fit_to_clusters()
         if not best.shows_errors:  # It may as well be an outcome that one category makes likelier.
             best.blur = max(best.blur, strays)
     return best
+
+
+def _offsets(votes: Tensor, labels: Tensor) -> Tensor:
+    return torch.where(votes.isfinite(), (labels.bincount(minlength=votes.shape[1]) + 1).log(), _UNKNOWN)
 
 
 def _log(chances: Tensor) -> Tensor:

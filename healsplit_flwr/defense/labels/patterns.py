@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_PRIOR_ERRORS = 5.0
-"""A class's pattern starts from this many errors that fall as the next wider pattern says."""
+from healsplit_flwr.defense.labels import bayes
 
 
 def pattern_chances(posterior: Tensor, labels: Tensor, sites: Tensor) -> Tensor:
@@ -26,6 +25,6 @@ def pattern_chances(posterior: Tensor, labels: Tensor, sites: Tensor) -> Tensor:
 
 
 def _counted(errors: Tensor, labels: Tensor, prior: Tensor) -> Tensor:
-    counts = errors.new_zeros(errors.shape[1], errors.shape[1]).index_add_(0, labels, errors)
+    counts = bayes.summarize(errors, labels).T
     same, total = ((part - errors).clamp_min(0) for part in (counts[labels], counts.sum(0)))
-    return (same + _PRIOR_ERRORS * prior) / (total + _PRIOR_ERRORS)
+    return bayes.combine_pattern(same, total, prior)

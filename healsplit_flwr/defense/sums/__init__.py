@@ -1,6 +1,6 @@
 """Training, healing and findings from noised sums over each site's samples. docs/method.md explains it."""
 
-from healsplit_flwr.defense.sums.combiner import EXCHANGES, Combiner
+from healsplit_flwr.defense.sums.combiner import EXCHANGES, Combiner, most_values
 from healsplit_flwr.defense.sums.findings import Opinion, apply
 from healsplit_flwr.defense.sums.forecast import Forecast, forecast
 from healsplit_flwr.defense.sums.requests import Request, Statistic, shapes
@@ -15,6 +15,7 @@ __all__ = [
     "Statistic",
     "apply",
     "forecast",
+    "most_values",
     "shapes",
     "summarize",
 ]

@@ -6,9 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from healsplit_flwr.defense.labels.error_model import fit_errors
+from healsplit_flwr.defense.labels.error_model import ErrorModel, fit_errors
 from healsplit_flwr.defense.sums.requests import Request, shapes
 from healsplit_flwr.types import ErrorRate
+
+_MOST_BLUR, _LEAST_RIGHT = 0.25, 0.4
+"""With blurrier votes, or fewer right labels, the tallies may have mistaken a weak head for errors."""
+_PASSES = 3
+"""The head cannot learn the model's guesses, as heads do among pooled samples. The votes' clusters can."""
 
 
 @dataclass(frozen=True)
@@ -22,11 +27,24 @@ class Opinion:
 def apply(request: Request, features: Tensor, labels: Tensor, *, classes: int, held_out: int = 0) -> Opinion:
     """`request` is one of `Combiner.closing`. The last `held_out` samples are judged, and teach nothing."""
     shapes(request, classes, features.shape[1])
-    if (count := len(labels) - held_out) and {"weight", "bias"} <= request.tensors.keys():
-        votes = functional.linear(features, request.tensors["weight"], request.tensors["bias"])
-        sites = torch.zeros_like(labels)
-        model = fit_errors(votes[:count], labels[:count], sites[:count], 1).recalibrate()
-        if model.judgeable:
-            rest = [model.judge(votes[count:], labels[count:], sites[count:])] if held_out else []
-            return Opinion(torch.cat([model.posterior, *rest]), model.rates[0])
+    given, own, sites = request.tensors, len(labels) - held_out, torch.zeros_like(labels)
+    if own > 1 and {"weight", "bias"} <= given.keys():
+        votes = functional.linear(features.float(), given["weight"].float(), given["bias"].float())
+        votes = votes.nan_to_num(0, 0, 0)
+        if model := _fit(votes[:own], labels[:own], dirty="rate" in given, systematic="pattern" in given):
+            others = [model.judge(votes[own:], labels[own:], sites[own:])] if held_out else []
+            return Opinion(torch.cat([model.posterior, *others]), model.rates[0])
     return Opinion(functional.one_hot(labels, classes).float(), None)
+
+
+def _fit(votes: Tensor, labels: Tensor, *, dirty: bool, systematic: bool) -> ErrorModel | None:
+    """One site's samples may be too few to prove errors that the federation's tallies have shown."""
+    sites = torch.zeros_like(labels)
+    if dirty:
+        model = fit_errors(votes, labels, sites, 1, presume_clean=False)
+        if model.informed and model.shows_errors and model.blur <= _MOST_BLUR and model.right > _LEAST_RIGHT:
+            for _ in range(0 if systematic else _PASSES):
+                model.recalibrate(known_dirty=True)
+            return model
+    model = fit_errors(votes, labels, sites, 1)
+    return model.recalibrate() if model.judgeable else None

@@ -1,0 +1,114 @@
+"""Whether healing is worth a part of the budget, and what each site is told of its errors.
+
+A cheap tally shows which sites err. Only those are asked where their errors fall, and only if the noise lets
+that show. Only errors with a pattern are then corrected: scattered ones hardly move a linear head.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from healsplit_flwr.defense.labels import bayes
+from healsplit_flwr.defense.sums import reliability
+from healsplit_flwr.defense.sums.pool import Pool
+from healsplit_flwr.defense.sums.reliability import Calibration
+from healsplit_flwr.types import ErrorRate
+
+_LEAST_SHARE, _MOST_SHARE = 0.02, 0.06
+"""Of the budget, for counting where errors fall."""
+_LEAST_ROOM, _ROOM = 1.25, 2.5
+"""How far a systematic error's count must be able to pass what noise reaches, and how far it should."""
+_BETTER = 1.0
+"""The gain in log-likelihood from which sites are told that they seem to err. Each checks that itself."""
+_LATER = 0.7
+"""The weight of a later count, for which the head knew the classes better."""
+_SYSTEMATIC = 0.25
+"""Errors are corrected if their pattern foretells this share of them. Noise and wrong guesses dilute it."""
+_MOST_MISSED = 0.6
+"""If the sure guesses miss more labels than this, the head is too weak to correct any."""
+_RIDGE = 0.1
+
+
+class Corrections:
+    """Its public tensors are its state. Those without a remark have a row for each site."""
+
+    def __init__(self, sites: int, classes: int) -> None:
+        self.rates = torch.zeros(sites, 3)
+        """As `ErrorRate`."""
+        self.judged, self.suspected, self.corrected = torch.zeros(3, sites, dtype=torch.bool)
+        self.patterns = torch.zeros(0, classes, classes)
+        """Empty until errors are counted."""
+        self.share = torch.tensor(0.0)
+        """What a suspected site spends on a count, or 0 if that is hopeless."""
+
+    def rate(self, row: int) -> ErrorRate:
+        return ErrorRate(*self.rates[row].tolist())
+
+    def tensors(self, row: int) -> dict[str, Tensor]:
+        """For a site's request: its rate if it seems to err, and its pattern if that is to be corrected."""
+        rate = {"rate": self.rates[row, 0].clone()} if self.suspected[row] or self.corrected[row] else {}
+        return rate | ({"pattern": self.patterns[row].clone()} if self.corrected[row] else {})
+
+    def counting(self, row: int) -> dict[str, float]:
+        """The share for a count, if the site is to send one. After the first, only corrected sites do."""
+        wanted = self.corrected if len(self.patterns) else self.suspected
+        return {"confusion": float(self.share)} if wanted[row] and self.share else {}
+
+    def read_first_tallies(self, pool: Pool, prior: Tensor, share: float) -> None:
+        """A suspicion is enough here: it only asks for a count. `share` is what the tallies cost."""
+        self._read(pool, prior)
+        rows, suspected = pool.rows, self.suspected[pool.rows]
+        # Half of a class's errors are among the sure guesses, and at best they all have one label.
+        count = (pool.weights * pool.sizes * self.rates[rows, 0]) @ suspected.float() / len(prior) / 2
+        edge = (
+            reliability.clearance(len(prior))
+            * float((pool.parts("tally")[2] * suspected).norm())
+            * share**0.5
+        )
+        if count * _MOST_SHARE**0.5 > _LEAST_ROOM * edge:
+            self.share = (_ROOM * edge / count).square().clamp(_LEAST_SHARE, _MOST_SHARE)
+
+    def read_last_tallies(self, pool: Pool, prior: Tensor, clean: Calibration) -> Calibration:
+        """Return the head's calibration: `clean`, which follows the labels, unless some were corrected."""
+        found, rows = self._read(pool, prior), pool.rows
+        if found.log_likelihood < clean.log_likelihood + _BETTER:
+            self.suspected[rows] = False
+        sharp = reliability.blur(pool.total("tally"), pool.noise("tally"), found.chances) <= bayes.SHARP
+        # A rate that looks high without that evidence is neither believed nor denied.
+        settled = self.suspected[rows] | (self.rates[rows, 1] <= bayes.NOTABLE)
+        self.judged[rows] = self.corrected[rows] | (settled & sharp & (self.rates[rows, 0] < 0.5))
+        return found if self.corrected.any() else clean
+
+    def read_confusions(self, pool: Pool, prior: Tensor) -> Tensor | None:
+        """When corrections begin, return the matrix that takes the errors out of the head's rows."""
+        rows, confusions, noises = pool.parts("confusion")
+        found, total = reliability.patterns(confusions, noises, prior), confusions.sum(0)
+        sizes = (pool.weights * pool.sizes)[torch.isin(pool.rows, rows)]
+        # The tally cannot tell all systematic errors from doubt, so the count sets the rates' level.
+        level = (1 - total.trace() / total.sum().clamp_min(1)).clamp(0, 1)
+        rates = self.rates[rows] * level * sizes.sum() / (sizes @ self.rates[rows, 0]).clamp_min(1e-6)
+        if len(self.patterns):
+            self.rates[rows], self.patterns[rows] = (
+                rates.clamp(max=1),
+                self.patterns[rows].lerp(found, _LATER),
+            )
+            return None
+        self.patterns = torch.zeros(len(self.rates), *total.shape).index_copy_(0, rows, found)
+        foretold = reliability.foretold(found, prior).maximum(reliability.foretold(found.mean(0), prior))
+        self.rates[rows] = rates.clamp(max=1)
+        self.corrected[rows] = (foretold > _SYSTEMATIC) & (level < _MOST_MISSED)
+        if not self.corrected.any():
+            return None
+        moved = sizes * self.rates[rows, 0] * self.corrected[rows] / pool.size
+        eye = torch.eye(len(prior))
+        table = (1 - moved.sum()) * eye + torch.einsum("s,scl->cl", moved, found)
+        # Each label's row of the head is a mix of the rows of the classes that were given that label.
+        mix = functional.normalize(table.T, p=1)
+        return (1 + _RIDGE) * torch.linalg.solve(mix.T @ mix + _RIDGE * eye, mix.T)
+
+    def _read(self, pool: Pool, prior: Tensor) -> Calibration:
+        found = reliability.calibrate(pool.total("tally"), pool.noise("tally"), prior, errors=True)
+        rows, tallies, noises = pool.parts("tally")
+        self.rates[rows] = torch.tensor(reliability.site_rates(tallies, noises, found.chances, len(prior)))
+        self.suspected[rows] = self.rates[rows, 1] > bayes.NOTABLE
+        return found
