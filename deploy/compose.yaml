@@ -13,6 +13,12 @@ x-bundle: &bundle
   source: ${HEALSPLIT_BUNDLE:-~/healsplit}
   target: /home/healsplit/healsplit
 
+# Decoded samples, their features and pretrained models outlast a container here.
+x-cache: &cache
+  type: volume
+  source: cache
+  target: /home/healsplit/.cache
+
 x-service: &service
   build:
     context: ..
@@ -23,7 +29,10 @@ x-service: &service
   stop_grace_period: 30s
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  volumes: [*bundle]
+  volumes: [*bundle, *cache]
+
+volumes:
+  cache:
 
 services:
   # Holds the loopback that the SuperLink and the gateway share, so that either can restart alone.
@@ -63,6 +72,7 @@ services:
     command: [./start.sh]
     volumes:
       - *bundle
+      - *cache
       - type: bind
         source: ${HEALSPLIT_IMAGES:-~/images}
         target: /home/healsplit/images

@@ -14,6 +14,7 @@ from healsplit_flwr.config.hosts import CoordinatorFile, MainServerFile, split_p
 from healsplit_flwr.main_server.server import GRACE_SECONDS
 from healsplit_flwr.provision import bundles
 from healsplit_flwr.provision.addresses import Address
+from healsplit_flwr.support.cache import cache_root
 from tests.helpers.hosts_guide import typed
 
 ROOT = Path(__file__).parents[2]
@@ -95,6 +96,17 @@ def test_a_container_starts_in_its_bundle():
             ROOT / "deploy" / service["build"]["context"] / service["build"]["dockerfile"]
         ).read_text()
         assert all(f"\nWORKDIR {volume['target']}\n" in dockerfile for volume in service["volumes"][:1])
+
+
+def test_the_image_has_the_readers_and_every_working_container_keeps_its_caches(monkeypatch):
+    dockerfile = (ROOT / "deploy/Dockerfile").read_text()
+    extras = set(re.search(r"^ARG EXTRAS=(.*)$", dockerfile, re.M)[1].split(","))
+    assert {"dicom", "excel", "parquet"} <= extras <= PROJECT["project"]["optional-dependencies"].keys()
+    monkeypatch.setenv("HOME", re.search(r" HOME=(\S+)", dockerfile)[1])
+    monkeypatch.delenv("HEALSPLIT_CACHE")
+    for name in SERVICES.keys() - {"coordinator"}:
+        (kept,) = (volume["target"] for volume in SERVICES[name]["volumes"] if volume["type"] == "volume")
+        assert cache_root().is_relative_to(kept) and f"mkdir {kept} " in dockerfile
 
 
 def test_the_gpu_file_grants_one_to_each_service_that_computes():
