@@ -10,6 +10,7 @@ from healsplit_flwr.config.server import LABEL_BYTES
 from healsplit_flwr.coordinator.model import InitialModel
 from healsplit_flwr.coordinator.windows import sending_seconds, window_for
 from healsplit_flwr.split.learner import Learner, Replica
+from healsplit_flwr.support import eager
 from healsplit_flwr.support.compute import one_thread_each
 from healsplit_flwr.support.seeds import seeded
 from healsplit_flwr.transport.codec import wire_bytes
@@ -55,7 +56,7 @@ def _step_seconds(start: InitialModel, size: int) -> tuple[float, float]:
             begun = time.perf_counter()
             smashed, sent = front.forward(inputs), time.perf_counter()
             gradient, server = back.train_on(smashed, labels), time.perf_counter() - sent
-            smashed.backward(gradient)
+            eager.backward(smashed, gradient)
             front.step()
             times.append((time.perf_counter() - begun - server, server))
     return min(times, key=sum)

@@ -140,4 +140,5 @@ def _render(draw: Callable[[Figure], None]) -> dict[str, bytes]:
         draw(figure)
         for kind, buffer in buffers.items():
             figure.savefig(buffer, format=kind)
+            figure.set_layout_engine(None)  # The layout takes most of the time, and stays as it is.
     return {kind: buffer.getvalue() for kind, buffer in buffers.items()}

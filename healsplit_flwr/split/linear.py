@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from healsplit_flwr.support import eager
 from healsplit_flwr.types import Record, Weights
 
 _PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
@@ -49,7 +50,7 @@ def _loss(features: Tensor, labels: Tensor, weights: Tensor, solution: Tensor) -
 
 def _fit(features: Tensor, labels: Tensor, weights: Tensor, penalty: float, start: Tensor) -> Tensor:
     solution = start.clone().requires_grad_()
-    optimizer = torch.optim.LBFGS([solution], max_iter=50, history_size=10, line_search_fn="strong_wolfe")
+    optimizer = eager.LBFGS([solution], max_iter=50, history_size=10, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
         optimizer.zero_grad()

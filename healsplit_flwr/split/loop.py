@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from healsplit_flwr.config import TrainingSettings
 from healsplit_flwr.split.learner import Learner, Replica
+from healsplit_flwr.support import eager
 from healsplit_flwr.support.seeds import derive_seed, generator
 from healsplit_flwr.types import Hooks, Record, Samples, Weights
 
@@ -48,7 +49,7 @@ def train_client(
         smashed, answer = flying.popleft()
         gradient = answer if isinstance(answer, Tensor) else answer()
         if smashed.requires_grad:
-            smashed.backward(gradient)
+            eager.backward(smashed, gradient)
             learner.step()
 
     for epoch in draw_epochs(len(data), settings.samples_per_round or len(data), settings.local_epochs, seed):

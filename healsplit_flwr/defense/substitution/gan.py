@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from healsplit_flwr.support import eager
+
 _HIDDEN = 128
 _BATCH = 128
 _LEARNING_RATE = 1e-3
@@ -46,7 +48,7 @@ class Gan(nn.Module):
     def fit(self, codes: Tensor, labels: Tensor, *, steps: int, rng: torch.Generator) -> None:
         """Continue training on clean codes (samples, rank)."""
         for_generator, for_discriminator = (
-            torch.optim.Adam(network.parameters(), lr=rate, betas=(0.5, 0.99), fused=True)
+            eager.Adam(network.parameters(), lr=rate, betas=(0.5, 0.99), fused=True)
             for network, rate in ((self.generator, _LEARNING_RATE), (self.discriminator, 2 * _LEARNING_RATE))
         )
         for rows in torch.randint(len(codes), (steps, _BATCH), generator=rng):

@@ -24,6 +24,7 @@ from healsplit_flwr.defense.substitution.networks import (
     debiasing_network,
     small_network,
 )
+from healsplit_flwr.support import eager
 
 _BATCH = 64
 _LEARNING_RATE = 4e-3
@@ -79,7 +80,7 @@ class Validator(nn.Module):
         influences = self._influences(found, trunk[: len(found)])
 
         weights = TeacherWeights(*self.teacher_weights.tolist())
-        optimizer = torch.optim.Adam(self.parameters(), lr=_LEARNING_RATE, fused=True)
+        optimizer = eager.Adam(self.parameters(), lr=_LEARNING_RATE, fused=True)
         chances = examples.balanced_chances(self._classes)
         drawn = torch.multinomial(chances, settings.distill_steps * _BATCH, replacement=True, generator=rng)
         for rows in drawn.view(-1, _BATCH):

@@ -17,6 +17,7 @@ from healsplit_flwr.preflight.dry_run.stages import stage
 from healsplit_flwr.split.evaluation import BATCH_SIZE
 from healsplit_flwr.split.learner import Learner, Replica
 from healsplit_flwr.split.modes import mode_of
+from healsplit_flwr.support import eager
 from healsplit_flwr.support.seeds import seeded
 from healsplit_flwr.support.state import pack
 from healsplit_flwr.transport.messages import to_record, to_weights
@@ -73,7 +74,7 @@ def _step(front: Learner | None, back: Replica, inputs: Tensor, start: InitialMo
     _require_shape(smashed, (len(inputs), *start.halves.cut_shape), "client")
     gradient = back.train_on(smashed.contiguous(), torch.arange(len(inputs)) % classes)
     if front:
-        smashed.backward(gradient)
+        eager.backward(smashed, gradient)
         front.step()
 
 
