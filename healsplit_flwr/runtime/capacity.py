@@ -29,6 +29,14 @@ def federation_config(settings: Settings, *, gpu: bool) -> str:
     return " ".join(parts)
 
 
+def has_gpu(settings: Settings) -> bool:
+    if settings.device == "cpu":
+        return False
+    from healsplit_flwr.support.compute import find_device  # Importing torch would slow every command.
+
+    return find_device(settings.device) == "cuda"
+
+
 def lift_thread_limit() -> None:
     """Flower feeds each worker from a thread of a pool of the default size, at most min(32, cores + 4).
 

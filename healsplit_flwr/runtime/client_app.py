@@ -7,6 +7,7 @@ from flwr.clientapp import ClientApp
 
 from healsplit_flwr.config.hosts import SITE_KEY
 from healsplit_flwr.runtime.capacity import lift_thread_limit
+from healsplit_flwr.runtime.turns import follow_turn
 from healsplit_flwr.support.imports import importing
 
 app = ClientApp()
@@ -27,6 +28,7 @@ def answer(message: Message, context: Context) -> Message:
     with importing():
         from healsplit_flwr.site import jobs
 
+    follow_turn()
     if site_file := str(
         context.node_config.get(SITE_KEY, "")
     ):  # `healsplit site start` never loads this app.

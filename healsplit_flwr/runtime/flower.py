@@ -1,20 +1,21 @@
 """One `flwr run`, from start to clean-up."""
 
-import json
 import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile
-from healsplit_flwr.runtime.capacity import federation_config
-from healsplit_flwr.runtime.workspace import private_environment, write_app, write_connection
-
-_LONGEST_HOME = 36
-"""Ray puts sockets under it, and the path of a socket may not exceed 107 bytes."""
+from healsplit_flwr.runtime.capacity import federation_config, has_gpu
+from healsplit_flwr.runtime.warm import FORKS, reserved
+from healsplit_flwr.runtime.workspace import (
+    new_home,
+    private_environment,
+    supervised,
+    write_app,
+    write_connection,
+)
 
 
 def flwr_run(
@@ -27,47 +28,26 @@ def flwr_run(
 ) -> None:
     """Run on a deployment, or on a private simulation sized for `target`, calling `tick` meanwhile.
 
-    Flower does not say whether the run succeeded: look in the run folder.
+    Other `apps` than ours are run by Flower's own commands, unchanged. Flower does not say whether the run
+    succeeded: look in the run folder.
     """
-    short = len(tempfile.gettempdir()) + len("/hs-12345678") <= _LONGEST_HOME
-    home = Path(tempfile.mkdtemp(prefix="hs-", dir=None if short else "/tmp"))
-    app = write_app(home, run_config, apps=apps)
-    orders = {"home": str(home), "app": str(app), "federation": ""}
-    environment = private_environment(home)
+    if isinstance(target, Settings) and FORKS and not apps:
+        with reserved(target) as runtime:
+            runtime.play(run_config, log, tick)
+        return
+    federation, cluster = "", ""
     if isinstance(target, Settings):
-        orders["federation"] = federation_config(target, gpu=_has_gpu(target))
-        if target.ray.address:
-            environment["RAY_ADDRESS"] = target.ray.address
-            if not target.ray.address.startswith(("127.", "localhost:")):
-                del environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # It keeps Ray on loopback.
-    else:
+        federation, cluster = federation_config(target, gpu=has_gpu(target)), target.ray.address
+    home = new_home()
+    orders = {"app": str(write_app(home, run_config, apps=apps)), "federation": federation}
+    if isinstance(target, CoordinatorFile):
         trust = {"root-certificates": str(target.authority)} if target.authority else {"insecure": True}
         write_connection(home, {"address": target.superlink, **trust})
-    with log.open("ab") as output:
-        supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-m", "healsplit_flwr.runtime.supervisor"],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env=environment,
-            start_new_session=True,
-            text=True,
-        )
-    assert supervisor.stdin
-    try:
-        print(json.dumps(orders), file=supervisor.stdin, flush=True)
-        while supervisor.poll() is None:
+    with (
+        log.open("ab") as output,
+        supervised(home, orders, private_environment(home, cluster), output) as run,
+    ):
+        while run.poll() is None:
             with suppress(subprocess.TimeoutExpired):
-                supervisor.wait(0.5)
+                run.wait(0.5)
             tick()
-    finally:
-        supervisor.stdin.close()
-        supervisor.wait()
-
-
-def _has_gpu(settings: Settings) -> bool:
-    if settings.device == "cpu":
-        return False
-    from healsplit_flwr.support.compute import find_device  # Importing torch would slow every command.
-
-    return find_device(settings.device) == "cuda"

@@ -1,6 +1,7 @@
 """One run, from its settings to a finished folder."""
 
 import shutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -17,6 +18,7 @@ from healsplit_flwr.report.cautions import is_overrun
 from healsplit_flwr.report.wording import headline
 from healsplit_flwr.runs.folder import METRICS, MODEL, RunFolder, fresh_path, resume_command
 from healsplit_flwr.runtime.flower import flwr_run
+from healsplit_flwr.runtime.warm import FORKS, reserved
 
 if TYPE_CHECKING:
     from healsplit_flwr.coordinator.plan import Plan
@@ -36,27 +38,32 @@ def launch(
 ) -> RunFolder:
     """Check, start and await a run. A later layer overrides an earlier one. A new folder gets the `files`."""
     coordinator = CoordinatorFile.read(deployment) if deployment else None
-    if resume:
-        if any(layer.keys() - {"rounds"} for layer in layers):
-            raise HealSplitError(
-                "--resume continues with the stored settings, so it takes no others but rounds."
+    with ExitStack() as stack:
+        if resume:
+            if any(layer.keys() - {"rounds"} for layer in layers):
+                raise HealSplitError(
+                    "--resume continues with the stored settings, so it takes no others but rounds."
+                )
+            folder, plan = _reopen(
+                resume, load_settings(*layers).rounds if any(layers) else None, coordinator, progress
             )
-        folder, plan = _reopen(
-            resume, load_settings(*layers).rounds if any(layers) else None, coordinator, progress
-        )
-    else:
-        settings = new_settings({"attack": "none"} if coordinator else {}, *layers)
-        fresh_path(settings.out)
-        plan = _check_plan(settings, coordinator, progress)
-        if plan:
-            from healsplit_flwr.preflight.dry_run import dry_run_if_needed
+        else:
+            settings = new_settings({"attack": "none"} if coordinator else {}, *layers)
+            fresh_path(settings.out)
+            if FORKS and not coordinator:
+                runtime = stack.enter_context(reserved(settings))
+                if "torch" not in sys.modules:  # The plan then takes seconds, in which Flower can start.
+                    runtime.start()
+            plan = _check_plan(settings, coordinator, progress)
+            if plan:
+                from healsplit_flwr.preflight.dry_run import dry_run_if_needed
 
-            dry_run_if_needed(plan)
-        folder = RunFolder.create(settings, deployed=bool(coordinator))
-        for name, content in (files or {}).items():
-            folder.write_json(name, content)
-    if folder.summary() is None:
-        _play(folder, plan, deployment, progress)
+                dry_run_if_needed(plan)
+            folder = RunFolder.create(settings, deployed=bool(coordinator))
+            for name, content in (files or {}).items():
+                folder.write_json(name, content)
+        if folder.summary() is None:
+            _play(folder, plan, deployment, progress)
     return folder
 
 

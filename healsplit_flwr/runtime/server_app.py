@@ -25,7 +25,10 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    config: dict[str, Any] = dict(context.run_config)
+    play(grid, dict(context.run_config))
+
+
+def play(grid: Grid, config: dict[str, Any]) -> None:
     resume, sweep = config.pop("resume", ""), config.pop("sweep", "")
     coordinator = CoordinatorFile.read(Path(path)) if (path := os.environ.get(COORDINATOR_VARIABLE)) else None
     if sweep:

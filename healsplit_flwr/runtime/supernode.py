@@ -5,7 +5,6 @@ to us. This process keeps torch imported and forks for each message, so it holds
 leaves anything behind for the next.
 """
 
-import ctypes
 import logging
 import multiprocessing
 import os
@@ -31,10 +30,10 @@ from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, 
 
 from healsplit_flwr.config.hosts import SITE_KEY, SiteFile
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.forking import end_with_parent
 from healsplit_flwr.support.imports import importing
 
 log = logging.getLogger("flwr")
-_PR_SET_PDEATHSIG = 1
 _PAUSE, _HEARTBEAT_SECONDS, _GRACE_SECONDS = 0.1, 10, 20
 
 
@@ -55,7 +54,7 @@ def serve(site_file: Path, port: int, flags: Sequence[str]) -> int:
         str(port),
     ]
     node = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, preexec_fn=lambda: _end_with_parent(signal.SIGTERM)
+        command, stdin=subprocess.DEVNULL, preexec_fn=lambda: end_with_parent(signal.SIGTERM)
     )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
@@ -126,7 +125,7 @@ def _in_a_fork(client: RuntimeHttpClient, message: Message, context: Context, ap
 def _work(pipe: Connection, message: Message, context: Context, app: bytes) -> None:
     from healsplit_flwr.runtime.site_apps import answer
 
-    _end_with_parent(signal.SIGKILL)
+    end_with_parent(signal.SIGKILL)
     parts: Sequence[RecordDict] = ()
     try:
         parts, failure = (answer(message, context, app), context.state), ""
@@ -137,8 +136,3 @@ def _work(pipe: Connection, message: Message, context: Context, app: bytes) -> N
     for part in parts:
         pipe.send_bytes(recorddict_to_proto(part).SerializeToString())
     os._exit(0)
-
-
-def _end_with_parent(number: signal.Signals) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)

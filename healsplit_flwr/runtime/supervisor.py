@@ -1,4 +1,4 @@
-"""Runs `flwr run`, with a private SuperLink if asked, and leaves no process behind.
+"""Runs `engine`, or `flwr run` with a private SuperLink if asked, and leaves no process behind.
 
 It is a process of its own so that it outlives even a `kill -9` of the command that started it. That command
 writes one line of JSON to it and keeps the pipe open for as long as the run is wanted.
@@ -10,22 +10,19 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from healsplit_flwr.runtime.workspace import CONNECTION, write_connection
+from healsplit_flwr.runtime.superlink import is_alive, start_superlink
+from healsplit_flwr.runtime.workspace import CONNECTION
 
 _PR_SET_CHILD_SUBREAPER = 36
-_START_SECONDS = 120
-_LINK_ATTEMPTS = 3
 
 
 def main() -> None:
@@ -42,7 +39,10 @@ def main() -> None:
     if sys.platform == "linux":  # Orphans, such as Ray's daemons, then become children of this process.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
-        _run(orders, home, unwanted)
+        if orders["channel"]:
+            _run_engine(orders, unwanted)
+        else:
+            _run(orders, home, unwanted)
     finally:
         _end_descendants()
         shutil.rmtree(home, ignore_errors=True)
@@ -51,7 +51,7 @@ def main() -> None:
 def _run(orders: dict[str, Any], home: Path, unwanted: threading.Event) -> None:
     command, watched = ["flwr", "run", orders["app"], CONNECTION, "--stream"], []
     if federation := orders["federation"]:
-        watched.append(_start_superlink(home, unwanted))
+        watched.append(start_superlink(home, _start_command)[0])
         command += ["--federation-config", federation]
     run = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -67,7 +67,7 @@ def _run(orders: dict[str, Any], home: Path, unwanted: threading.Event) -> None:
 
     relaying = threading.Thread(target=relay, daemon=True)
     relaying.start()
-    while all(process.poll() is None for process in [run, *watched]) and not unwanted.wait(0.1):
+    while run.poll() is None and all(map(is_alive, watched)) and not unwanted.wait(0.1):
         pass
     if not federation and run_ids and unwanted.is_set():  # On a shared SuperLink the run would go on.
         with suppress(subprocess.TimeoutExpired):
@@ -75,26 +75,16 @@ def _run(orders: dict[str, Any], home: Path, unwanted: threading.Event) -> None:
     relaying.join(0.5)
 
 
-def _start_superlink(home: Path, unwanted: threading.Event) -> subprocess.Popen[bytes]:
-    for _ in range(_LINK_ATTEMPTS):  # Another process may take the free port first.
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        flags = ["--insecure", "--simulation", "--disable-runtime-dependency-installation"]
-        link = subprocess.Popen(
-            ["flower-superlink", *flags, "--host", "127.0.0.1", "--port", str(port)],
-            stdin=subprocess.DEVNULL,
-            env=os.environ | {"FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.5"},
-        )
-        deadline = time.monotonic() + _START_SECONDS
-        while link.poll() is None and time.monotonic() < deadline:
-            if unwanted.wait(0.1):
-                sys.exit(1)
-            with suppress(psutil.Error):
-                sockets = psutil.Process(link.pid).net_connections()
-                if any(entry.status == psutil.CONN_LISTEN and entry.laddr.port == port for entry in sockets):
-                    write_connection(home, {"address": f"127.0.0.1:{port}", "insecure": True})
-                    return link
-    sys.exit("The SuperLink did not start.")
+def _run_engine(orders: dict[str, Any], unwanted: threading.Event) -> None:
+    command = [sys.executable, "-P", "-m", "healsplit_flwr.runtime.engine", json.dumps(orders)]
+    engine = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[orders["channel"]])
+    while engine.poll() is None and not unwanted.wait(0.1):
+        pass
+
+
+def _start_command(command: list[str]) -> psutil.Process:
+    environment = os.environ | {"FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.5"}
+    return psutil.Popen(command, stdin=subprocess.DEVNULL, env=environment)
 
 
 def _end_descendants() -> None:

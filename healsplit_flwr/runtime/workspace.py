@@ -1,10 +1,15 @@
-"""A throw-away home, app and configuration for Flower's commands."""
+"""A throw-away home, app and configuration for Flower's commands, and their supervisor."""
 
 import json
 import os
+import subprocess
+import sys
 import sysconfig
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 import tomli_w
 
@@ -22,10 +27,43 @@ TUNING = {
     "RAY_task_events_report_interval_ms": "0",
 }
 """The user's own values win."""
+_LONGEST_HOME = 36
+"""Ray puts sockets under it, and the path of a socket may not exceed 107 bytes."""
 
 
-def private_environment(home: Path) -> dict[str, str]:
-    """Prepare `home`, and return the environment for any process that starts Flower or Ray."""
+def new_home() -> Path:
+    short = len(tempfile.gettempdir()) + len("/hs-12345678") <= _LONGEST_HOME
+    return Path(tempfile.mkdtemp(prefix="hs-", dir=None if short else "/tmp"))
+
+
+@contextmanager
+def supervised(
+    home: Path, orders: Mapping[str, Any], environment: Mapping[str, str], output: IO[bytes], channel: int = 0
+) -> Iterator[subprocess.Popen[str]]:
+    """Start the supervisor. It ends all its processes, and removes `home`, when the block ends."""
+    supervisor = subprocess.Popen(
+        [sys.executable, "-P", "-m", "healsplit_flwr.runtime.supervisor"],
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        env=environment,
+        start_new_session=True,
+        pass_fds=[channel] if channel else [],
+        text=True,
+    )
+    assert supervisor.stdin
+    try:
+        print(
+            json.dumps({**orders, "home": str(home), "channel": channel}), file=supervisor.stdin, flush=True
+        )
+        yield supervisor
+    finally:
+        supervisor.stdin.close()
+        supervisor.wait()
+
+
+def private_environment(home: Path, cluster: str = "") -> dict[str, str]:
+    """Prepare `home`, and return the environment for any process that starts Flower, or Ray on `cluster`."""
     (home / RAY_BOOTSTRAP_FILE).write_text("{}\n")
     for entry in Path.home().glob(".*"):  # Libraries keep settings and tokens there, as Ray does a cluster's.
         (home / entry.name).symlink_to(entry)
@@ -45,7 +83,12 @@ def private_environment(home: Path) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "NO_COLOR": "1",
     }
-    return TUNING | inherited | QUIET | hub_places(os.environ) | private
+    environment = TUNING | inherited | QUIET | hub_places(os.environ) | private
+    if cluster:
+        environment["RAY_ADDRESS"] = cluster
+        if not cluster.startswith(("127.", "localhost:")):
+            del environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # It keeps Ray on loopback.
+    return environment
 
 
 def write_connection(home: Path, connection: Mapping[str, str | bool]) -> None:

@@ -28,9 +28,7 @@ def test_two_runs_at_once_one_finished_and_one_interrupted(launch, tmp_path, con
     endless.await_round(tmp_path / "endless")
     running = endless.processes()
     titles = " ".join(word for process in running for word in process.info["cmdline"])
-    assert all(
-        part in titles for part in ("flower-superlink", "raylet", "ClientAppActor", "main_server.child")
-    )
+    assert all(part in titles for part in ("raylet", "ClientAppActor", "main_server.child"))
     peers = {entry.raddr.ip for process in running for entry in process.net_connections() if entry.raddr}
     assert peers and peers <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     endless.process.send_signal(signal.SIGINT)
@@ -39,6 +37,7 @@ def test_two_runs_at_once_one_finished_and_one_interrupted(launch, tmp_path, con
 
     code, output = whole.finish()
     assert code == 0 and not whole.processes(), output
+    assert "Starting Flower SuperLink" in (tmp_path / "whole/flower.log").read_text()
     summary = json.loads((tmp_path / "whole/summary.json").read_text())
     assert summary["rounds"] == 2 and summary["substitutes"]["trained_on"] > 0
     assert summary["clients"]["attackers"][0] in output and "INFO" not in output

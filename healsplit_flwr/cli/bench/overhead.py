@@ -15,11 +15,22 @@ from healsplit_flwr.config import Settings
 from healsplit_flwr.config.hosts import CoordinatorFile, read_sites
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report.terminal import console
-from healsplit_flwr.runs.folder import METRICS, RunFolder
+from healsplit_flwr.runs.folder import METRICS, VERDICTS, RunFolder
 from healsplit_flwr.runtime.capacity import node_count
 from healsplit_flwr.runtime.flower import flwr_run
 
 _BARE = "healsplit_flwr.simulation.benchmark.bare"
+_TWICE = """
+import sys, time
+import healsplit_flwr
+
+seconds = []
+for out in sys.argv[2:]:
+    started = time.perf_counter()
+    healsplit_flwr.run(sys.argv[1], out=out, progress=False)
+    seconds.append(time.perf_counter() - started)
+print("", *seconds)
+"""
 
 
 def start_up(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
@@ -33,6 +44,33 @@ def start_up(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
     return {"start_up": _compared("Start-up to the end of a first small round", own, bare)}
 
 
+def whole_run(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
+    """The bare app has a node for each client that trained, and its time holds no start of Python."""
+    own, bare = [], []
+    for repeat in range(repeats):
+        started = time.perf_counter()
+        folder = _run(settings, path / f"run-{repeat}")
+        own.append(time.perf_counter() - started)
+        alike = settings.only(Settings, clients=len({line["client"] for line in folder.lines(VERDICTS)}))
+        started = time.perf_counter()
+        _bare(alike, node_count(alike), len(folder.lines(METRICS)), path)
+        bare.append(time.perf_counter() - started)
+    return {"whole_run": _compared("A whole run, from start to exit", own, bare)}
+
+
+def second_run(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
+    """Each pair is played by a new Python process."""
+    first, second = [], []
+    for repeat in range(repeats):
+        out = path / f"pair-{repeat}"
+        *_, one, two = _python(_TWICE, str(_config(settings, out)), str(out / "1"), str(out / "2")).split()
+        first.append(float(one))
+        second.append(float(two))
+    seconds = f"{spread(second, 1)} s; the first: {spread(first, 1)} s"
+    console().print(f"A second run in one process: {seconds}; ratio {spread(ratios(second, first))}")
+    return {"second_run": {"first": first, "second": second}}
+
+
 def deployed_round(settings: Settings, repeats: int, path: Path, deployment: Path) -> dict[str, Any]:
     coordinator, own, bare = CoordinatorFile.read(deployment), [], []
     for repeat in range(repeats):
@@ -44,13 +82,22 @@ def deployed_round(settings: Settings, repeats: int, path: Path, deployment: Pat
 
 
 def _run(settings: Settings, out: Path, *flags: str) -> RunFolder:
+    command = "from healsplit_flwr.cli import main; main()"
+    _python(command, "run", *flags, f"--config={_config(settings, out)}", f"--out={out}")
+    return RunFolder.open(out)
+
+
+def _config(settings: Settings, out: Path) -> Path:
     out.parent.mkdir(parents=True, exist_ok=True)
     (config := out.with_suffix(".toml")).write_text(tomli_w.dumps(settings.model_dump()))
-    command = [sys.executable, "-P", "-c", "from healsplit_flwr.cli import main; main()", "run", *flags]
-    done = subprocess.run([*command, f"--config={config}", f"--out={out}"], capture_output=True, text=True)
+    return config
+
+
+def _python(program: str, *arguments: str) -> str:
+    done = subprocess.run([sys.executable, "-P", "-c", program, *arguments], capture_output=True, text=True)
     if done.returncode:
         raise HealSplitError(done.stderr.rpartition("Error: ")[2].strip())
-    return RunFolder.open(out)
+    return done.stdout
 
 
 def _bare(target: Settings | CoordinatorFile, nodes: int, rounds: int, path: Path) -> list[float]:
