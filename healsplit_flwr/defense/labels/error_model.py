@@ -28,6 +28,7 @@ from healsplit_flwr.defense.labels.votes import (
     standardized,
     surer_half,
 )
+from healsplit_flwr.support import eager
 from healsplit_flwr.types import ErrorRate
 
 _EVIDENCE = 3.0
@@ -203,7 +204,7 @@ class ErrorModel:
             )
         apart, own, *_ = self._site_rates(chances, rows)
         apart, own, tensors = apart[self.sites[rows]], own[self.sites[rows]], list(vars(parameters).values())
-        optimizer = torch.optim.LBFGS(tensors, max_iter=12, line_search_fn="strong_wolfe")
+        optimizer = eager.LBFGS(tensors, max_iter=12, line_search_fn="strong_wolfe")
 
         def loss() -> Tensor:
             optimizer.zero_grad()
