@@ -1,5 +1,7 @@
 """The `healsplit` command."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -55,6 +57,8 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Importing torch makes a million objects, none of them garbage.
+    atexit.register(gc.freeze)
     os.environ |= QUIET_FLOWER | loopback_unproxied(os.environ)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be text.
         sys.stdout.reconfigure(errors="backslashreplace")
