@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from healsplit_flwr.auditing.duplicates import duplicate_scores
 from healsplit_flwr.auditing.outliers import outlier_scores
+from healsplit_flwr.auditing.underreporting import Shortfall, find_shortfalls
 from healsplit_flwr.defense.labels.memory import LabelMemory
 from healsplit_flwr.defense.labels.opinions import form_opinions
 from healsplit_flwr.support.issues import ISSUES
@@ -24,6 +25,7 @@ class Audit:
     rates: dict[str, ErrorRate]
     """Empty where labels cannot be judged."""
     synonyms: list[tuple[int, int]]
+    shortfalls: list[Shortfall]
 
 
 def find_issues(
@@ -49,10 +51,11 @@ def find_issues(
     copies = duplicate_scores(words, seed=seed).split([len(sketches[name]) for name in sites])
     if own_copies:
         copies = tuple(own_copies[name].maximum(scores) for name, scores in zip(sites, copies, strict=True))
-    anybody = any(site.teaches_first for site in sites.values())
+    anybody, usable = any(site.teaches_first for site in sites.values()), {}
     for (name, site), scores in zip(list(sites.items()), copies, strict=True):
         rows = slice(len(site.record))  # A heap of copies among them would pass for usual.
         own = _first_of_each(sketches[name][rows]) | (scores[rows] <= 0.5)
+        usable[name] = own & site.sound
         sites[name] = (
             replace(site, teaches=own & site.teaches)
             if anybody
@@ -74,7 +77,10 @@ def find_issues(
         found[name] = _named(kinds, suggested)
     model = opinions.estimate.model
     rates = dict(zip(sites, model.rates, strict=True)) if labels and model and model.judgeable else {}
-    return Audit(found, rates, opinions.estimate.synonyms)
+    sent = {name: site.record for name, site in sites.items()}
+    shortfalls = find_shortfalls(sent, usable, server_half, classes, deep=deep, seed=seed) if labels else []
+    merged = {label for pair in opinions.estimate.synonyms for label in pair}  # Those are told of anyway.
+    return Audit(found, rates, opinions.estimate.synonyms, [s for s in shortfalls if s.label not in merged])
 
 
 def own_findings(posterior: Tensor, labels: Tensor, sketches: Tensor) -> Findings:

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from healsplit_flwr.auditing.files import write_findings
 from healsplit_flwr.auditing.site_findings import SiteFindings, score_findings
 from healsplit_flwr.coordinator.plan import Plan
-from healsplit_flwr.runs.findings import audit_summary
+from healsplit_flwr.runs.findings import audit_summary, underreporting
 from healsplit_flwr.runs.folder import Line, RunFolder
 from healsplit_flwr.strategy.healsplit import HealSplit
 from healsplit_flwr.support.issues import ISSUES
@@ -42,6 +42,7 @@ def audit_run(
         {name: own.wrong_labels for name, own in sites.items() if own.wrong_labels},
         [names[place : place + 2] for place in range(0, len(names), 2)],
     )
+    summary |= underreporting(report.shortfalls, plan.task.classes)
     summary |= {"withheld": plan.settings.findings == "withhold", "files": {}, "scores": None}
     summary |= {"labels": "withheld"} if withhold_labels else {}
     if sites and not summary["withheld"]:

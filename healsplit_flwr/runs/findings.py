@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from healsplit_flwr.runs.folder import Line, RunFolder
@@ -21,6 +21,12 @@ _LABELS_NOT_JUDGED = {
     "unclear": "The labels cannot be judged: the classes overlap too much, or the samples are too few.",
     "withheld": "No label is reported as wrong, because nothing says which camp is right.",
 }
+_UNDERREPORTS = (
+    "{site} may under-report {class!r}: {reported:,} of {samples:,} samples have that label, and the other "
+    "sites' labels lead one to expect about {expected:,.0f}. Ask how it records the class: samples that "
+    "differ in a way that the data does not show would look the same."
+)
+_MOST_NAMED = 8
 UNKNOWN_TRUTH = "Which samples are really wrong is unknown, so the findings are not scored."
 
 
@@ -52,6 +58,16 @@ def audit_summary(
     }
 
 
+def underreporting(shortfalls: Iterable[Any], classes: Sequence[str]) -> Line:
+    """The summary's part on the sites that give a class too rarely."""
+    listed = [
+        {"site": found.site, "class": classes[found.label], "samples": found.samples}
+        | {"reported": found.reported, "expected": round(found.expected, 1)}
+        for found in shortfalls
+    ]
+    return {"underreporting": listed}
+
+
 def ranked_sites(sites: Mapping[str, Line]) -> list[str]:
     """First those with clearly more findings than the median site, worst first. The rest go by name."""
     usual = statistics.median_low(counts["share"] for counts in sites.values()) if sites else 0
@@ -73,6 +89,9 @@ def findings_cautions(findings: Line) -> list[str]:
         f"No site has both {one!r} and {other!r}, and their samples look alike. They may be one class."
         for one, other in findings["synonyms"]
     ]
+    short = findings.get("underreporting", [])
+    texts += [_UNDERREPORTS.format(**found) for found in short[:_MOST_NAMED]]
+    texts += [f"{len(short) - _MOST_NAMED} more such cases are in the summary."] * (len(short) > _MOST_NAMED)
     return texts + ([_LABELS_NOT_JUDGED[findings["labels"]]] if findings["labels"] != "judged" else [])
 
 

@@ -8,7 +8,7 @@ from healsplit_flwr.config import load_settings
 from healsplit_flwr.config.groups import Columns
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.report import terminal
-from healsplit_flwr.runs.findings import audit_summary, findings_cautions, label_scores
+from healsplit_flwr.runs.findings import audit_summary, findings_cautions, label_scores, underreporting
 from healsplit_flwr.runs.folder import Line, RunFolder, fresh_path
 
 if TYPE_CHECKING:
@@ -98,6 +98,7 @@ def audit_data(
             audit.rates,
             [[dataset.task.classes[label] for label in pair] for pair in audit.synonyms],
         ),
+        **underreporting(audit.shortfalls, dataset.task.classes),
         "withheld": False,
         "files": write_findings(sheets, folder),
         "scores": None if dataset.true_labels is None else label_scores(sheet.tally() for sheet in sheets),

@@ -265,7 +265,7 @@ class AuditRequest(_message.Message):
     def __init__(self, clients: _Optional[_Iterable[str]] = ..., withhold_labels: _Optional[bool] = ...) -> None: ...
 
 class AuditReport(_message.Message):
-    __slots__ = ("sites", "synonyms")
+    __slots__ = ("sites", "synonyms", "shortfalls")
     class Counts(_message.Message):
         __slots__ = ("samples", "issues", "wrong_labels")
         SAMPLES_FIELD_NUMBER: _ClassVar[int]
@@ -275,6 +275,19 @@ class AuditReport(_message.Message):
         issues: _containers.RepeatedScalarFieldContainer[int]
         wrong_labels: _containers.RepeatedScalarFieldContainer[float]
         def __init__(self, samples: _Optional[int] = ..., issues: _Optional[_Iterable[int]] = ..., wrong_labels: _Optional[_Iterable[float]] = ...) -> None: ...
+    class Shortfall(_message.Message):
+        __slots__ = ("site", "label", "reported", "expected", "samples")
+        SITE_FIELD_NUMBER: _ClassVar[int]
+        LABEL_FIELD_NUMBER: _ClassVar[int]
+        REPORTED_FIELD_NUMBER: _ClassVar[int]
+        EXPECTED_FIELD_NUMBER: _ClassVar[int]
+        SAMPLES_FIELD_NUMBER: _ClassVar[int]
+        site: str
+        label: int
+        reported: int
+        expected: float
+        samples: int
+        def __init__(self, site: _Optional[str] = ..., label: _Optional[int] = ..., reported: _Optional[int] = ..., expected: _Optional[float] = ..., samples: _Optional[int] = ...) -> None: ...
     class SitesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -284,9 +297,11 @@ class AuditReport(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AuditReport.Counts, _Mapping]] = ...) -> None: ...
     SITES_FIELD_NUMBER: _ClassVar[int]
     SYNONYMS_FIELD_NUMBER: _ClassVar[int]
+    SHORTFALLS_FIELD_NUMBER: _ClassVar[int]
     sites: _containers.MessageMap[str, AuditReport.Counts]
     synonyms: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, sites: _Optional[_Mapping[str, AuditReport.Counts]] = ..., synonyms: _Optional[_Iterable[int]] = ...) -> None: ...
+    shortfalls: _containers.RepeatedCompositeFieldContainer[AuditReport.Shortfall]
+    def __init__(self, sites: _Optional[_Mapping[str, AuditReport.Counts]] = ..., synonyms: _Optional[_Iterable[int]] = ..., shortfalls: _Optional[_Iterable[_Union[AuditReport.Shortfall, _Mapping]]] = ...) -> None: ...
 
 class Findings(_message.Message):
     __slots__ = ("rows", "issues", "suggested", "scores", "labels")
