@@ -63,7 +63,9 @@ def find_shortfalls(
     for name in names:
         rows = usable[name].nonzero()[:, 0]
         taken[name] = rows[torch.randperm(len(rows), generator=rng)[:room]].sort().values
-    features = torch.cat([embed(records[n].smashed[block]) for n in names for block in taken[n].split(_BLOCK)])
+    features = torch.cat(
+        [embed(records[n].smashed[block]) for n in names for block in taken[n].split(_BLOCK)]
+    )
     labels = torch.cat([records[name].labels[taken[name]] for name in names])
     sites = torch.cat([torch.full_like(rows, number) for number, rows in enumerate(taken.values())])
     given = functional.one_hot(labels, classes).float()

@@ -58,7 +58,9 @@ def test_a_site_that_merely_holds_few_positives_is_told_from_one_that_hides_them
     whole, *others = (site(rng, level=-1) for _ in range(4))
     chosen = (whole.labels == 1) & (torch.arange(len(whole)) % 5 < 3)
     assert not shortfalls(whole.take(~chosen), *others)
-    assert [found.site for found in shortfalls(Record(whole.smashed, whole.labels * ~chosen), *others)] == ["a"]
+    assert [found.site for found in shortfalls(Record(whole.smashed, whole.labels * ~chosen), *others)] == [
+        "a"
+    ]
 
 
 def test_nobody_is_named_among_sites_that_all_differ():
@@ -93,11 +95,14 @@ def test_the_calibration_is_logistic_regression():
 
 def test_a_run_names_the_attacker_in_the_summary_the_terminal_and_the_report(control, tmp_path, capsys):
     record = site(np.random.default_rng(0), size=2400, level=-1)
-    pd.DataFrame(record.smashed).add_prefix("x").assign(label=record.labels).to_csv(
+    pd.DataFrame(record.smashed.numpy()).add_prefix("x").assign(label=record.labels).to_csv(
         tmp_path / "rows.csv", index=False
     )
     settings = {"dataset": "table", "data-dir": str(tmp_path / "rows.csv"), "clients": 4, "rounds": 1}
-    hiding = {"attack": "lp-targeted", "attack-options": {"lp-targeted": {"source": 1, "target": 0, "share": 0.6}}}
+    hiding = {
+        "attack": "lp-targeted",
+        "attack-options": {"lp-targeted": {"source": 1, "target": 0, "share": 0.6}},
+    }
     run = run_locally(control, tmp_path / "run", settings | hiding | {"findings": "withhold"})
     (found,), (attacker,) = run.summary()["findings"]["underreporting"], run.summary()["clients"]["attackers"]
     assert (found["site"], found["class"]) == (attacker, "1") and found["reported"] < found["expected"] / 2

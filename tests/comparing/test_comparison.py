@@ -34,7 +34,10 @@ def test_the_odd_site_is_better_off_alone_and_the_tiny_one_gains(control, tmp_pa
     settings = {"dataset": "table", "data-dir": str(tmp_path / "rows.csv"), "partition": "site", "rounds": 2}
     run = open_run(run_locally(control, tmp_path / "run", settings | {"strategy": "fedavg"}).path)
 
-    table, chances = run.compare(), run.predict(tmp_path / "rows.csv", probabilities=True).iloc[:, -1].to_numpy()
+    table, chances = (
+        run.compare(),
+        run.predict(tmp_path / "rows.csv", probabilities=True).iloc[:, -1].to_numpy(),
+    )
     for name in ("large", "odd", "tiny"):
         own = (site == name) & (split == "test")
         assert table.joint_auc[name] == pytest.approx(roc_auc_score(ill[own], chances[own]), abs=1e-3)
@@ -61,9 +64,10 @@ def test_a_deployed_site_gets_its_row_from_three_files_and_sends_nothing(run, si
     assert (sites.log(SITES[1]), len(sites.seen)) == (logged, seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "alone"), [("vit", "logistic regression"), ("cnn", "network")])
 def test_images_are_compared_by_accuracy(model, alone, control, photos, vit, tmp_path):
-    settings = {"dataset": "folder", "data-dir": str(photos), "clients": 2, "rounds": 1, "strategy": "fedavg"}
+    settings = {"dataset": "folder", "data-dir": str(photos / "basel"), "clients": 2, "rounds": 1, "strategy": "fedavg"}
     settings |= {"model": str(vit)} if model == "vit" else {"image-size": 28}
     run = open_run(run_locally(control, tmp_path / "run", settings).path)
     table = run.compare()
