@@ -67,6 +67,8 @@ class _Head(Fading):
         super().__init__()
         self.linear = nn.Linear(_WIDTH, classes, bias=False)
         self.products = nn.Linear(3 * _WIDTH, classes, bias=False)
+        # Without noise, sites that are alike move so alike that the guard rejects an honest odd one.
+        self.noise = nn.Dropout(0.8)
         # It learns a rare class's base rate at once, before other weights are bent to that end.
         self.level = nn.Parameter(torch.zeros(classes))
         nn.init.uniform_(self.linear.weight, -1, 1)
@@ -75,8 +77,10 @@ class _Head(Fading):
         setattr(self.products, TRUNK_END, True)
 
     def forward(self, smashed: Tensor) -> Tensor:
-        linear, first, second = smashed.split(_WIDTH, 1)
-        products = self.products(torch.cat([first * second, first, second], 1))
+        linear, factors = smashed[:, :_WIDTH], smashed[:, _WIDTH:]
+        products = self.products(
+            torch.cat([factors[:, :_WIDTH] * factors[:, _WIDTH:], self.noise(factors)], 1)
+        )
         return self.linear(linear) + _PRODUCT * products + _LEVEL * self.level
 
     def fading(self) -> list[Tensor]:

@@ -67,7 +67,13 @@ def test_a_deployed_site_gets_its_row_from_three_files_and_sends_nothing(run, si
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "alone"), [("vit", "logistic regression"), ("cnn", "network")])
 def test_images_are_compared_by_accuracy(model, alone, control, photos, vit, tmp_path):
-    settings = {"dataset": "folder", "data-dir": str(photos / "basel"), "clients": 2, "rounds": 1, "strategy": "fedavg"}
+    settings = {
+        "dataset": "folder",
+        "data-dir": str(photos / "basel"),
+        "clients": 2,
+        "rounds": 1,
+        "strategy": "fedavg",
+    }
     settings |= {"model": str(vit)} if model == "vit" else {"image-size": 28}
     run = open_run(run_locally(control, tmp_path / "run", settings).path)
     table = run.compare()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from torch import nn
 
 from healsplit_flwr import HealSplitError
 from healsplit_flwr.config import load_settings
@@ -37,6 +38,10 @@ def stored(settings, threshold=None):
         for parameter in (*start.halves.client.parameters(), *start.halves.server.parameters()):
             if not parameter.any():
                 torch.nn.init.normal_(parameter, std=0.1)
+    if start.task.kind == "table":  # Its model begins with one answer for every row.
+        with seeded(0):
+            for parameter in (*start.halves.client.parameters(), *start.halves.server.parameters()):
+                nn.init.normal_(parameter, std=0.05)
     save_backbone(Path(), start.halves, start.source, start.task)
     save_model(Path("model.safetensors"), start.halves, start.settings, start.task, threshold)
     return start

@@ -43,7 +43,9 @@ def test_it_learns_what_no_line_can(rule):
     trained = train_locally(halves.client, halves.server, known, TrainingSettings(), steps=250, seed=0)
     for half, weights in zip((halves.client, halves.server), trained, strict=True):
         half.load_state_dict(weights)
-    assert (halves.server(halves.client(inputs[3000:])).argmax(1) == labels[3000:]).float().mean() > 0.85
+    assert (
+        halves.server.eval()(halves.client(inputs[3000:])).argmax(1) == labels[3000:]
+    ).float().mean() > 0.85
 
 
 @pytest.mark.parametrize(("rate", "kept"), [(0.002, 0.85), (1e-6, 1)])
