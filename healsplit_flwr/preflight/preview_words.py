@@ -7,9 +7,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from healsplit_flwr.errors import printable
 from healsplit_flwr.preflight.preview import Preview
-from healsplit_flwr.site.gate import LAYOUT, TENSORS, THUMBNAILS, WEIGHTS
+from healsplit_flwr.site.gate import LAYOUT, NOISED, TENSORS, THUMBNAILS, WEIGHTS
 from healsplit_flwr.site.releases import LOG
 from healsplit_flwr.support.atomic import write_atomically
 
@@ -33,8 +32,34 @@ def tell(found: Preview, folder: Path) -> Iterator[str]:
         yield from (
             f"  It refuses {each.what}. This line would allow it: {each.line}" for each in found.refusals
         )
-    if not found.bytes:
-        return
+    if found.bytes:
+        yield from _sums(found) if found.sums else _samples(found, folder)
+        yield f"This preview has sent nothing. A run logs each message in {folder / LOG}."
+
+
+def _sums(found: Preview) -> Iterator[str]:
+    site, privacy = found.site, found.site.privacy
+    yield (
+        f"No sample would leave {site.name}. This run would take sums over its {found.samples:,} patients, "
+        "with noise that is added here. A sample without a group counts as a patient."
+    )
+    yield f"To the main server at {site.main_server}:"
+    yield f"  {NOISED}, at most {found.bytes[NOISED]:,} bytes: of the samples' features and labels, by class."
+    yield "To the coordinator, in a few kilobytes:"
+    yield "  the number of patients, with noise."
+    if found.layout:
+        yield "  the names of columns and categories that many patients share, and noised histograms of numbers."
+        yield f"  These come from: {', '.join(found.layout)}."
+        yield "  Other sites' columns and categories would make the sums larger."
+    if found.scored:
+        yield "  how many test samples the model gets right and wrong, with noise."
+    yield (
+        f"All of it together has differential privacy with epsilon {privacy.epsilon:g}. With this run, the site "
+        f"would have spent {found.charged + privacy.epsilon:g} of its total of {privacy.total:g}."
+    )
+
+
+def _samples(found: Preview, folder: Path) -> Iterator[str]:
     opening = "With that line, this run" if found.refusals else "This run"
     yield f"{opening} would take the following from {found.samples:,} samples of {found.site.name}."
     for whom, to_coordinator in (
@@ -45,11 +70,10 @@ def tell(found: Preview, folder: Path) -> Iterator[str]:
             yield f"To {whom}:"
             yield from (f"  {name}, {size:,} bytes: {_MEANINGS[name]}." for name, size in parts.items())
     if LAYOUT in found.bytes:
-        yield f"  The layout names: {', '.join(map(printable, found.layout))}."
+        yield f"  The layout names: {', '.join(found.layout)}."
         yield "  Other sites' columns and categories would make the client half larger."
     yield "Both also learn how many samples there are. No file's name leaves."
     yield from _rebuilt(found, folder / PICTURE)
-    yield f"This preview has sent nothing. A run logs each message in {folder / LOG}."
 
 
 def _rebuilt(found: Preview, picture: Path) -> Iterator[str]:
@@ -61,7 +85,7 @@ def _rebuilt(found: Preview, picture: Path) -> Iterator[str]:
         yield f"Some of this site's samples, each followed by {guess}:"
         for pair in found.pairs:
             for side in zip_longest(*(str(each).splitlines() for each in pair), fillvalue=""):
-                yield f"  {printable(side[0]):<36} -> {printable(side[1])}"
+                yield f"  {side[0]:<36} -> {side[1]}"
             yield ""
     else:
         _draw(found, picture)

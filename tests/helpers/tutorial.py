@@ -10,9 +10,13 @@ BLOCKS = re.findall(
 
 
 def furnish(home, photos, vit):
-    """`~/photos`, and a tiny model in a folder of the hub model's name."""
-    shutil.copytree(vit, home / "facebook/dinov2-small")
+    """`~/photos`, and a tiny model in the hub's cache under the real one's name. Return that cache's home."""
+    entry, revision = home / "hub-home/hub/models--facebook--dinov2-small", "0" * 40
+    shutil.copytree(vit, entry / "snapshots" / revision)
+    (entry / "refs").mkdir()
+    (entry / "refs/main").write_text(revision)
     for photo in photos.glob("*/*/*.png"):
         shop, label, name = photo.parts[-3:]
         (home / "photos" / label).mkdir(parents=True, exist_ok=True)
         shutil.copy(photo, home / "photos" / label / f"{shop}-{name}")
+    return home / "hub-home"

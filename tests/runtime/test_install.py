@@ -37,9 +37,9 @@ def test_an_installed_copy_plays_the_tutorials_first_run(launch, tmp_path, photo
     packages = install(tmp_path, source)
     where = launch(tmp_path / "venv/bin/python", "-c", "import server_app; print(server_app.__file__)")
     assert str(packages) in where.finish()[1]
-    furnish(tmp_path, photos, vit)
+    hub = {"HF_HOME": str(home := furnish(tmp_path, photos, vit)), "HF_HUB_CACHE": str(home / "hub")}
     shell = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/venv/bin:{os.defpath}", "PYTHONPATH": ""}
-    code, output = launch("bash", "-ec", "".join(BLOCKS[:2]), environment=os.environ | shell).finish()
+    code, output = launch("bash", "-ec", "".join(BLOCKS[:2]), environment=os.environ | shell | hub).finish()
     assert code == 0 and (tmp_path / "runs/photos/report/report.html").exists(), output
     assert open_run(tmp_path / "runs/photos").summary["accuracy"] > 0.8
 
