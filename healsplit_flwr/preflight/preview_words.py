@@ -48,14 +48,15 @@ def _sums(found: Preview) -> Iterator[str]:
     yield "To the coordinator, in a few kilobytes:"
     yield "  the number of patients, with noise."
     if found.layout:
-        yield "  the names of columns and categories that many patients share, and noised histograms of numbers."
+        yield "  the columns and categories that many patients share, and noised histograms of numbers."
         yield f"  These come from: {', '.join(found.layout)}."
         yield "  Other sites' columns and categories would make the sums larger."
     if found.scored:
         yield "  how many test samples the model gets right and wrong, with noise."
     yield (
-        f"All of it together has differential privacy with epsilon {privacy.epsilon:g}. With this run, the site "
-        f"would have spent {found.charged + privacy.epsilon:g} of its total of {privacy.total:g}."
+        f"All of it together has differential privacy with epsilon {privacy.epsilon:g}. "
+        f"With this run, the site would have spent {found.charged + privacy.epsilon:g} "
+        f"of its total of {privacy.total:g}."
     )
 
 
