@@ -12,7 +12,6 @@ import os
 import signal
 import socket
 import sys
-import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -21,7 +20,7 @@ from typing import Any
 
 import psutil
 
-from healsplit_flwr.runtime.superlink import is_alive, start_superlink
+from healsplit_flwr.runtime.superlink import start_superlink
 from healsplit_flwr.runtime.workspace import CONNECTION
 from healsplit_flwr.support.forking import NURSERY_VARIABLE, end_with_parent, fork, nurse
 
@@ -35,9 +34,8 @@ def main() -> None:
     gc.disable()  # What is imported lives as long as the process.
     home, (announced, announce) = Path(orders["home"]), os.pipe()
     os.environ[NURSERY_VARIABLE] = str(home / "nursery")
-    listener = socket.create_server(str(home / "nursery"), family=socket.AF_UNIX, backlog=socket.SOMAXCONN)
     if own_ray := not orders["cluster"]:
-        fork(lambda: (listener.close(), _hold_ray(announce, orders["workers"])))
+        fork(partial(_hold_ray, announce, orders["workers"]))
     os.close(announce)
 
     from flwr.cli.app import app as flwr
@@ -52,7 +50,9 @@ def main() -> None:
     for module in _SHARED:
         importlib.import_module(module)
     _collect_again()
-    with listener:
+    with socket.create_server(
+        str(home / "nursery"), family=socket.AF_UNIX, backlog=socket.SOMAXCONN
+    ) as listener:
         fork(partial(_nurse, listener))
 
     import ray
@@ -63,7 +63,8 @@ def main() -> None:
         with os.fdopen(announced) as line:
             ray.init(line.readline().strip() or sys.exit("Ray did not start."), logging_level=logging.WARNING)
     hand_over_at_once()
-    token = _token(address, submitting)
+    submitting.wait()
+    token = _token(address)
     sys.argv = ["flwr-simulation", "--runtime-api-address", address, "--token", token, "--insecure"]
     flwr_simulation()
 
@@ -113,14 +114,12 @@ def _hold_ray(announce: int, workers: int) -> None:
         signal.pause()
 
 
-def _token(address: str, submitting: psutil.Process) -> str:
+def _token(address: str) -> str:
     """Under `--isolation process`, the SuperLink leaves the run to whoever asks for it."""
     from flwr.proto.runtime_pb2 import AcquireTaskRequest
     from flwr.supercore.constant import TaskType
     from flwr.supercore.runtime import RuntimeHttpClient
 
-    while is_alive(submitting):
-        time.sleep(0.02)
     client = RuntimeHttpClient.from_server_address(
         server_address=address, insecure=True, root_certificates=None, interceptors=[]
     )
