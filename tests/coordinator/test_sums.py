@@ -27,6 +27,7 @@ def table(tmp_path_factory):
     return {"dataset": "table", "data-dir": str(path), "partition": "site", "release": "sums"}
 
 
+@pytest.mark.slow
 def test_a_table_is_learned_within_the_epsilon(control, tmp_path, table, capsys):
     folder = run_locally(control, tmp_path / "run", table | {"evaluation": "federated"})
     summary = folder.summary()
@@ -46,6 +47,7 @@ def test_photos_are_learned_and_wrong_labels_found(control, tmp_path, photos, vi
     assert read_findings(folder.path)["site"].mode()[0] in summary["clients"]["attackers"]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_gets_the_same_noise(control, tmp_path, table):
     whole = run_locally(control, tmp_path / "run", table | {"strategy": "linear"})
     weights, spent = read_model(whole.path / MODEL)[1], whole.summary()["privacy"]
@@ -65,6 +67,7 @@ def test_a_resumed_run_gets_the_same_noise(control, tmp_path, table):
     torch.testing.assert_close(read_model(whole.path / MODEL)[1], weights, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_malformed_sums_cost_their_sender_the_round(control, tmp_path, table, monkeypatch):
     faults = cycle([lambda value: value * torch.nan, lambda value: value[None], lambda value: value.long()])
     real = site.Client.call

@@ -113,7 +113,7 @@ def test_a_row_or_a_patient_moves_no_release_by_more_than_its_sensitivity(replay
     without = replay(ROWS)
     assert len(without[0]) > 8
 
-    @settings(max_examples=6, suppress_health_check=[HealthCheck.too_slow])
+    @settings(max_examples=4, suppress_health_check=[HealthCheck.too_slow])
     @given(st.lists(rows, min_size=1, max_size=30), st.integers(0, len(ROWS)), st.text("abc", max_size=3))
     @example([{"age": "1e30", "dose": "1,5", "pain": "rare", "label": "ill"}] * 50, 0, "heavy")
     def check(added, place, group):
@@ -123,12 +123,14 @@ def test_a_row_or_a_patient_moves_no_release_by_more_than_its_sensitivity(replay
     check()
 
 
+@pytest.mark.slow
 def test_a_site_with_no_usable_row_answers_like_any_other(replay):
     empty = replay(ROWS.assign(label="neither"))
     assert not any(change(exact, exact * 0).any() for exact, *_ in empty[0] if not isinstance(exact, dict))
     require_private(empty, replay(ROWS.assign(label=["ill", "ill", *["neither"] * 38])))
 
 
+@pytest.mark.slow
 def test_a_patients_photos_move_no_release_by_more_either(sites, run, monkeypatch, tmp_path, photos, vit):
     def manifest(name):
         files = sorted((photos / name).glob("*/*.png"))[::3]

@@ -34,12 +34,16 @@ def test_default_sites_train_on_sums_under_their_owners_epsilon(sites, run):
     assert charged(sites.file(SITES[1]).with_name(LEDGER)) == [8]
 
 
-def test_photos_run_on_sums_and_a_cnn_is_refused_at_once(sites, run, photos, vit):
+def test_a_cnn_is_refused_at_once(sites, run):
+    with pytest.raises(HealSplitError, match=r"(?s)to send smashed data.*cnn must be a pretrained encoder"):
+        run(dataset="folder", classes=list(COLORS))
+    assert not any(sites.file(name).with_name(LEDGER).exists() for name in SITES)
+
+
+@pytest.mark.slow
+def test_photos_run_on_sums(sites, run, photos, vit):
     for name in SITES:
         sites.set(name, data_dir=photos / name, model_dir=vit, privacy={"epsilon": 1000})
-    with pytest.raises(HealSplitError, match=r"(?s)to send smashed data.*cnn must be a pretrained encoder"):
-        run("cnn", dataset="folder", classes=list(COLORS))
-    assert not any(sites.file(name).with_name(LEDGER).exists() for name in SITES)
     assert run(dataset="folder", classes=list(COLORS), model=str(vit)).summary()["accuracy"] > 0.8
 
 
