@@ -2,7 +2,7 @@
 
 import math
 
-from healsplit_flwr.attacks import labels, optimized, samples, weights
+from healsplit_flwr.attacks import labels, optimized, samples, sums, weights
 from healsplit_flwr.attacks.adaptive import Adaptive
 from healsplit_flwr.attacks.base import Attack
 from healsplit_flwr.config import AttackSettings
@@ -30,6 +30,10 @@ ATTACKS: dict[str, type[Attack]] = {
     "ipm": weights.Ipm,
     "min-max": weights.MinMax,
     "wp-ascent": weights.Ascent,
+    "sums-noise": sums.NoisySums,
+    "sums-huge": sums.HugeSums,
+    "sums-impossible": sums.ImpossibleSums,
+    "sums-collude": sums.ColludingSums,
 }
 
 

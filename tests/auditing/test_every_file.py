@@ -66,7 +66,7 @@ def test_a_site_maps_its_own_labels_and_hears_of_its_test_files_under_them(sites
 
 
 def test_under_sums_a_site_finds_a_wrong_test_row_at_home(sites, run, tmp_path):
-    table = pd.read_csv(path := tmp_path / f"{SITES[0]}.csv")
+    table = pd.read_csv(path := tmp_path / f"{SITES[0]}.csv").drop(columns="pain")
     ill = table["label"] == "ill"
     table = table.assign(age=table["age"] + 40 * ill, dose=table["dose"].fillna(3) + 6 * ill, split="train")
     for number, name in enumerate(SITES):

@@ -92,7 +92,7 @@ def test_a_late_attacker_counts_as_honest_until_it_starts(control, tmp_path):
     assert (clients["attackers_caught"], clients["honest_suspected"]) == (1, 0)
 
 
-@pytest.mark.parametrize("attack", ATTACKS)
+@pytest.mark.parametrize("attack", [name for name in ATTACKS if not name.startswith("sums-")])
 def test_every_attack_reaches_the_model(control, tmp_path, attack):
     settings = SMALL | {
         "rounds": 1,

@@ -167,8 +167,10 @@ class Combiner:
         length, counts = usual_length(pool.mean("lengths")), pool.counts
         frame = fit_frame(self._frame.center, length, pool.mean("spread"), pool.noise("spread") / pool.size)
         means = length * pool.total("sums") / counts[:, None]
-        self._frame, self.means = frame, frame.evened(means - counts @ means / counts.sum())
-        self.weights = first_head(frame, self.means, counts, length * pool.noise("sums") / counts)
+        self.means = frame.evened(means - counts @ means / counts.sum())
+        self._frame, self.weights = first_head(
+            frame, self.means, counts, length * pool.noise("sums") / counts
+        )
 
     def _descend(self, pool: Pool) -> None:
         corrections, prior = self._corrections, self._panel.prior

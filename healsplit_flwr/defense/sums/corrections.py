@@ -18,7 +18,7 @@ _LEAST_SHARE, _MOST_SHARE = 0.02, 0.06
 """Of the budget, for counting where errors fall."""
 _LEAST_ROOM, _ROOM = 1.25, 2.5
 """How far a systematic error's count must be able to pass what noise reaches, and how far it should."""
-_BETTER = 1.0
+_HINT = 1.0
 """The gain in log-likelihood from which sites are told that they seem to err. Each checks that itself."""
 _LATER = 0.7
 """The weight of a later count, for which the head knew the classes better."""
@@ -70,13 +70,14 @@ class Corrections:
 
     def read_last_tallies(self, pool: Pool, prior: Tensor, clean: Calibration) -> Calibration:
         """Return the head's calibration: `clean`, which follows the labels, unless some were corrected."""
-        found, rows = self._read(pool, prior), pool.rows
-        if found.log_likelihood < clean.log_likelihood + _BETTER:
-            self.suspected[rows] = False
-        sharp = reliability.blur(pool.total("tally"), pool.noise("tally"), found.chances) <= bayes.SHARP
-        # A rate that looks high without that evidence is neither believed nor denied.
-        settled = self.suspected[rows] | (self.rates[rows, 1] <= bayes.NOTABLE)
-        self.judged[rows] = self.corrected[rows] | (settled & sharp & (self.rates[rows, 0] < 0.5))
+        found, rows, tally = self._read(pool, prior), pool.rows, pool.total("tally")
+        gain, clean_sites = found.log_likelihood - clean.log_likelihood, ~self.suspected[rows]
+        self.suspected[rows] &= gain > _HINT
+        self.corrected[rows] &= gain > bayes.EVIDENCE
+        sharp = reliability.blur(tally, pool.noise("tally"), found.chances) <= bayes.SHARP
+        telling = tally[..., 1].sum() > reliability.OVER_CHANCE * prior.square().sum() * pool.size
+        proven = telling & (gain > bayes.EVIDENCE)
+        self.judged[rows] = self.corrected[rows] | (sharp & (clean_sites | proven))
         return found if self.corrected.any() else clean
 
     def read_confusions(self, pool: Pool, prior: Tensor) -> Tensor | None:
@@ -94,7 +95,8 @@ class Corrections:
             )
             return None
         self.patterns = torch.zeros(len(self.rates), *total.shape).index_copy_(0, rows, found)
-        foretold = reliability.foretold(found, prior).maximum(reliability.foretold(found.mean(0), prior))
+        # One site's counts are so noisy that its own pattern must be twice as clear as the federation's.
+        foretold = (reliability.foretold(found, prior) / 2).maximum(reliability.foretold(found.mean(0), prior))
         self.rates[rows] = rates.clamp(max=1)
         self.corrected[rows] = (foretold > _SYSTEMATIC) & (level < _MOST_MISSED)
         if not self.corrected.any():

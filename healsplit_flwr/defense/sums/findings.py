@@ -7,11 +7,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from healsplit_flwr.defense.labels.error_model import ErrorModel, fit_errors
+from healsplit_flwr.defense.sums.reliability import OVER_CHANCE
 from healsplit_flwr.defense.sums.requests import Request, shapes
 from healsplit_flwr.types import ErrorRate
 
 _MOST_BLUR, _LEAST_RIGHT = 0.25, 0.4
-"""With blurrier votes, or fewer right labels, the tallies may have mistaken a weak head for errors."""
+"""With blurrier votes or fewer right labels, the tallies may have taken a weak head for errors."""
 _PASSES = 3
 """The head cannot learn the model's guesses, as heads do among pooled samples. The votes' clusters can."""
 
@@ -42,7 +43,11 @@ def _fit(votes: Tensor, labels: Tensor, *, dirty: bool, systematic: bool) -> Err
     sites = torch.zeros_like(labels)
     if dirty:
         model = fit_errors(votes, labels, sites, 1, presume_clean=False)
-        if model.informed and model.shows_errors and model.blur <= _MOST_BLUR and model.right > _LEAST_RIGHT:
+        guesses = votes.argmax(1)
+        by_chance = guesses.bincount(minlength=votes.shape[1])[labels].sum() / len(labels)
+        telling = (guesses == labels).sum() > OVER_CHANCE * by_chance
+        sure = model.blur <= _MOST_BLUR if telling else systematic and model.judgeable
+        if sure and model.informed and model.shows_errors and model.right > _LEAST_RIGHT:
             for _ in range(0 if systematic else _PASSES):
                 model.recalibrate(known_dirty=True)
             return model

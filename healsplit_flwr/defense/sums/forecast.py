@@ -3,11 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+
+from healsplit_flwr.defense.sums.trust import base_weights
+
+_LEAST_WIDTH = 384
+"""Narrower features gain nothing, since the noise on the counts then weighs as much."""
+_POINTS = 30
+"""The accuracy that is lost, over the squared noise. docs/method.md says how it was measured."""
+_TOO_MANY_POINTS = 10
+
 
 @dataclass(frozen=True)
 class Forecast:
     noise: float
-    """The noise on a usual class's mean, as a share of a sample's length."""
+    """The noise on a usual class's mean, in lengths of a sample, if the whole budget went to it."""
     cost: str
     """A sentence for the user."""
     too_small: bool
@@ -15,5 +25,9 @@ class Forecast:
 
 def forecast(sizes: Sequence[int], mus: Sequence[float], classes: int, width: int) -> Forecast:
     """`sizes` counts each site's samples, or its patients."""
-    noise = classes * (width * sum(mu**-2 for mu in mus)) ** 0.5 / max(1, sum(sizes))
-    return Forecast(noise, f"The noise on a class's mean is {noise:.0%} of a sample's length.", noise > 0.5)
+    counts, budgets = torch.tensor(sizes).float().clamp_min(1), torch.tensor(mus).float()
+    weights = base_weights(counts, budgets)
+    noise = float(classes * max(width, _LEAST_WIDTH) ** 0.5 * (weights / budgets).norm() / (weights @ counts))
+    points = _POINTS * noise**2
+    amount = "less than 2" if points < 2 else f"roughly {points:.0f}" if points < 30 else "30 or more"
+    return Forecast(noise, f"The noise will cost {amount} points of accuracy.", points > _TOO_MANY_POINTS)

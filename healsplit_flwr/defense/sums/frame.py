@@ -3,7 +3,7 @@
 They change only how quickly the head learns. The head itself stays linear in the features.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,8 +15,10 @@ from healsplit_flwr.support.seeds import generator
 
 _LEAST_LEVEL = 0.003
 """Directions with less of the variance are never evened out. That would only magnify their noise."""
-_LEAST_TOP = 0.035
-"""Noise hides the widest directions of an encoder's features, which have about this much."""
+_HIDDEN_TOP = (0.018, 0.035)
+"""The widest direction that the noise or the few probes hide has a variance in this range."""
+_BY_SEPARATION = 0.065
+"""Samples lie around their class's mean, which adds this part of its square to the curvature."""
 _LEAD = 3.0
 """A class's mean starts with at most this lead in logits. Under a sharper head, few samples would teach."""
 
@@ -68,13 +70,15 @@ def fit_frame(center: Tensor, length: Tensor, spread: Tensor, noise: float) -> F
     kept = 1 / (1 + variances / level)
     left = variances @ kept + (1 - variances.sum()).clamp_min(level)
     axes = (1 - kept.sqrt()).sqrt()[:, None] * directions
-    return Frame(center, axes, length * left.sqrt(), (0.6 * level / left).clamp(_LEAST_TOP, 1))
+    top = (level / left).clamp(*_HIDDEN_TOP).maximum(0.6 * level / left)
+    return Frame(center, axes, length * left.sqrt(), top)
 
 
-def first_head(frame: Frame, means: Tensor, counts: Tensor, noise: Tensor) -> Tensor:
+def first_head(frame: Frame, means: Tensor, counts: Tensor, noise: Tensor) -> tuple[Frame, Tensor]:
     """Discriminant analysis on the classes' means, which are given in the frame and around their own mean.
 
-    `noise` is (classes,): the deviation of each mean's values before they were evened.
+    `noise` is (classes,): the deviation of each mean's values before they were evened. The frame that is
+    returned allows no larger steps than these classes bear.
     """
     prior = counts / counts.sum()
     directions = means.shape[1] - len(frame.axes) + (1 - frame.axes.square().sum(1)).square().sum()
@@ -84,4 +88,5 @@ def first_head(frame: Frame, means: Tensor, counts: Tensor, noise: Tensor) -> Te
     # A small class's square is mostly noise, and is drawn to the usual one.
     squares = usual + (squares - usual) * usual / (usual + noise)
     scale = (1 / frame.top).minimum(_LEAD * (len(means) - 1) / len(means) / usual)
-    return torch.cat([scale * means, (prior.log() / 2 - scale * squares / 2)[:, None]], 1)
+    head = torch.cat([scale * means, (prior.log() - scale * squares)[:, None] / 2], 1)
+    return replace(frame, top=frame.top.maximum(_BY_SEPARATION * usual)), head

@@ -26,7 +26,7 @@ class Panel:
         self.sites, self._mus = list(mus), torch.tensor(list(mus.values())).float().clamp_min(1e-6)
         self._classes, self._width, self._root = classes, width, root
         self.counts, self.count_noises = torch.zeros(len(mus), classes), torch.zeros(len(mus))
-        self.counted, self.expelled = torch.zeros(2, len(mus), dtype=torch.bool)
+        self.counted, self.expelled, self.opposed = torch.zeros(3, len(mus), dtype=torch.bool)
 
     @property
     def prior(self) -> Tensor:
@@ -72,9 +72,10 @@ class Panel:
             self.expelled[pool.rows[refuted]] = True
             pool = without(refuted, f"its labels contradict {judges}")
         if "gradient" in pool:
-            pool = without(
-                self._opposed(pool, requests[self.sites[min(sound)]]), f"it pulls against {judges}"
-            )
+            stances = self._stances(pool, requests[self.sites[min(sound)]])
+            # Later gradients are too small to judge, so a site stays out until it clearly agrees again.
+            self.opposed[pool.rows] = (stances < 0) | (self.opposed[pool.rows] & (stances == 0))
+            pool = without(self.opposed[pool.rows], f"it pulls against {judges}")
         influence = self._influence(pool, head)
         pool = without(influence < _LEAST_WEIGHT, "it pulls far harder than the other sites")
         return replace(pool, weights=pool.weights * influence[influence >= _LEAST_WEIGHT]), verdicts
@@ -103,11 +104,11 @@ class Panel:
             return trust.refuted_by_root(sums, counts, noises, *self._root_terms(request, "sums"))
         return trust.refuted_by_peers(sums, counts, noises)
 
-    def _opposed(self, pool: Pool, request: Request) -> Tensor:
+    def _stances(self, pool: Pool, request: Request) -> Tensor:
         values, noises = pool.stacked("gradient")
         if self._root:
-            return trust.opposed_by_root(values, noises, *self._root_terms(request, "gradient"))
-        return trust.opposed_by_peers(values, noises, pool.sizes, pool.skews)
+            return trust.stances_by_root(values, noises, *self._root_terms(request, "gradient"))
+        return trust.stances_by_peers(values, noises, pool.sizes, pool.skews)
 
     def _influence(self, pool: Pool, head: Tensor) -> Tensor:
         views = [pool.stacked(name) for name in _VECTORS if name in pool]

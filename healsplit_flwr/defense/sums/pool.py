@@ -44,9 +44,9 @@ class Pool:
 
     @property
     def skews(self) -> Tensor:
-        """(sites,): the squared distance of each one's mix of classes from the usual mix."""
+        """(sites,): the squared distance of each one's mix of classes from the usual mix, beyond chance."""
         mixes = self.class_counts / self.sizes[:, None]
-        noise = mixes.shape[1] * (self.count_noises / self.sizes).square()
+        noise = mixes.shape[1] * (self.count_noises / self.sizes).square() + 1 / self.sizes
         return ((mixes - mixes.median(0).values).square().sum(1) - noise).clamp_min(0)
 
     def parts(self, name: str) -> tuple[Tensor, Tensor, Tensor]:

@@ -15,6 +15,8 @@ from healsplit_flwr.defense.labels import bayes
 from healsplit_flwr.defense.sums.requests import LEADS
 from healsplit_flwr.types import ErrorRate
 
+OVER_CHANCE = 2.5
+"""Scattered errors are told from a weak head only if its guesses hit so many times as often as chance."""
 _MIDDLES = torch.cat([LEADS[:1] / 2, (LEADS[:-1] + LEADS[1:]) / 2, 1.3 * LEADS[-1:]])
 _LOG_SCALES = torch.linspace(-3, 2, 51)
 _CROWD = 1.0

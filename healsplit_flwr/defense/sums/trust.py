@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from healsplit_flwr.defense.sites.camps import FEW_CLASSES
 from healsplit_flwr.defense.sites.root import REFUTED
@@ -54,14 +55,18 @@ def influence_weights(values: Tensor, noises: Tensor, sizes: Tensor, skews: Tens
     return 1 / (products / allowed.outer(allowed).sqrt()).amax(1).clamp_min(1)
 
 
-def opposed_by_peers(values: Tensor, noises: Tensor, sizes: Tensor, skews: Tensor) -> Tensor:
-    """A mask of the sites that pull against most others, where those clearly pull together."""
+def stances_by_peers(values: Tensor, noises: Tensor, sizes: Tensor, skews: Tensor) -> Tensor:
+    """1 where a site clearly pulls with the others, -1 where it clearly pulls against them, and else 0."""
     if len(values) < _FEWEST_PEERS:
-        return torch.zeros(len(values), dtype=torch.bool)
+        return torch.ones(len(values))
     means, noises = values.flatten(1) / sizes[:, None], noises / sizes
-    agreement = (means @ means.T).fill_diagonal_(torch.nan).nanquantile(0.5, dim=1)
-    usual, luck = agreement.median(), _DEVIATIONS * noises * means.norm(dim=1).median()
-    return (usual > luck.median()) & (agreement + luck + (_SKEW * skews * usual).sqrt() < -usual / 2)
+    others = _witnesses(means @ means.T) @ means
+    agreement, luck = (means * others).sum(1), _DEVIATIONS * noises * others.norm(dim=1)
+    usual = agreement.median()
+    if usual <= luck.median():  # The others do not pull together.
+        return (agreement > luck).float()
+    against = agreement + luck + (_SKEW * skews * usual).sqrt() < -usual / 4
+    return (agreement > luck).float() - against.float()
 
 
 def refuted_by_peers(sums: Tensor, counts: Tensor, noises: Tensor) -> Tensor:
@@ -69,14 +74,15 @@ def refuted_by_peers(sums: Tensor, counts: Tensor, noises: Tensor) -> Tensor:
     if len(sums) < _FEWEST_PEERS:
         return torch.zeros(len(sums), dtype=torch.bool)
     sums, counts = _contrasts(sums, counts)
-    shared = (counts @ counts.T).clamp_min(1e-6)
-    # The mean product of two samples with the same label, one of each site.
-    products = (sums.flatten(1) @ sums.flatten(1).T / shared).fill_diagonal_(torch.nan)
-    luck = _luck(sums, counts, noises, sums) / shared
-    usual = products.nanquantile(0.5, dim=1).median()
-    telling = (_DEVIATIONS * luck < 2 * usual).fill_diagonal_(False)
-    against = telling & (products + _DEVIATIONS * luck < REFUTED * usual)
-    return (against.sum(1) > 1) & (2 * against.sum(1) > telling.sum(1))
+    products, pairs = torch.einsum("scw,tcw->stc", sums, sums), counts[:, None] * counts
+    witnesses = _witnesses(products.sum(2) / pairs.sum(2).clamp_min(1e-6))
+    own, held = (torch.einsum("st,stc->sc", witnesses, part) for part in (products, pairs))
+    # The mean product of two samples with one label, from different sites. Some classes are less distinct.
+    usual = (own.sum(1) / held.sum(1).clamp_min(1e-6)).median()
+    by_class = witnesses.amax(0) @ own / (witnesses.amax(0) @ held).clamp_min(1e-6)
+    expected = (usual * held.sum(1)).minimum(held @ by_class)
+    luck = _DEVIATIONS * _luck(counts, noises, torch.einsum("st,tcw->scw", witnesses, sums))
+    return (expected > luck) & (own.sum(1) + luck < expected / 2)
 
 
 def refuted_by_root(sums: Tensor, counts: Tensor, noises: Tensor, declared: Tensor, root: Tensor) -> Tensor:
@@ -84,7 +90,7 @@ def refuted_by_root(sums: Tensor, counts: Tensor, noises: Tensor, declared: Tens
     sums, counts = _contrasts(sums, counts)
     own, held = _contrasts((declared.T @ root)[None], declared.sum(0)[None])
     shared = (counts @ held[0]).clamp_min(1e-6)
-    products, luck = (sums * own).sum((1, 2)) / shared, _luck(sums, counts, noises, own)[:, 0] / shared
+    products, luck = (sums * own).sum((1, 2)) / shared, _luck(counts, noises, own) / shared
     alone = root.square().sum() * (held.sum() / len(root))
     itself = (own.square().sum() - alone) / (held.square().sum() - held.sum()).clamp_min(1)
     # The root's agreement with itself bounds the standard, or one site could set it as it likes.
@@ -92,11 +98,11 @@ def refuted_by_root(sums: Tensor, counts: Tensor, noises: Tensor, declared: Tens
     return products + _DEVIATIONS * luck < REFUTED * standard
 
 
-def opposed_by_root(values: Tensor, noises: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """A mask of the sites whose gradient clearly harms the root, whose own has these factors."""
+def stances_by_root(values: Tensor, noises: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """As `stances_by_peers`. `left` and `right` are the factors of the root's own gradient."""
     gains = torch.einsum("rc,scw,rw->sr", left, values, right)
     luck = (gains.var(1) * len(left) + (noises * (left.T @ right).norm()).square()).sqrt()
-    return gains.sum(1) < -_DEVIATIONS * luck
+    return gains.sum(1).sign() * (gains.sum(1).abs() > _DEVIATIONS * luck)
 
 
 def _contrasts(sums: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,8 +116,15 @@ def _contrasts(sums: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     return sums - mix[..., None] * sums.sum(1, keepdim=True), counts * (1 - mix)
 
 
-def _luck(sums: Tensor, counts: Tensor, noises: Tensor, others: Tensor) -> Tensor:
-    """(sites, others): the deviation of their sums' products, from the noise and from sampling."""
-    # A sample is taken to spread over 16 directions, which is few.
-    variances = noises[:, None].square() + counts / min(16, sums.shape[2])
-    return (2 * variances @ others.square().sum(2).T).sqrt()
+def _witnesses(agreements: Tensor) -> Tensor:
+    """(sites, sites): each site is compared with the mean of the half that agree best with the others."""
+    usual = agreements.clone().fill_diagonal_(torch.nan).nanquantile(0.5, dim=1)
+    chosen = (usual >= usual.median()).float()
+    return functional.normalize(chosen * (1 - torch.eye(len(usual))), p=1)
+
+
+def _luck(counts: Tensor, noises: Tensor, others: Tensor) -> Tensor:
+    """(sites,): the deviation of each one's product with `others`, from the noise and from sampling."""
+    # Samples are taken to spread over 16 directions, which is few, and those of `others` to add as much.
+    variances = noises[:, None].square() + 2 * counts / min(16, others.shape[2])
+    return (variances * others.square().sum(2)).sum(1).sqrt()
