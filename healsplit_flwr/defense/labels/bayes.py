@@ -16,6 +16,8 @@ RATES = torch.linspace(0, math.pi / 2, 66)[1:-1].sin().square()
 """A site's possible rates, spaced by Jeffreys's prior."""
 NOTABLE = 0.05
 """Votes err too, so that clean data shows a rate of a few percent. Training reacts only above this one."""
+EVIDENCE = 3.0
+"""The gain in log-likelihood at which a bolder explanation is believed: twenty to one."""
 SHARP = 0.1
 """Votes count as sure if the surest quarter of them has at most this doubt."""
 _OWN_RATE = 0.2

@@ -31,8 +31,6 @@ from healsplit_flwr.defense.labels.votes import (
 from healsplit_flwr.support import eager
 from healsplit_flwr.types import ErrorRate
 
-_EVIDENCE = 3.0
-"""The gain in log-likelihood at which a bolder explanation is believed: twenty to one."""
 _PRICE = 0.08
 """Patterns are learned from the labels that they explain, so a scattered error gains a little by luck."""
 _UNUSUAL = 0.1
@@ -301,7 +299,7 @@ def fit_errors(
     if not best.informed:  # Or "all are wrong" would fit best.
         return best
     # Where no sample lies between the classes, the labels alone cannot tell errors from doubt.
-    needed = -_EVIDENCE if (clustered := are_clustered(votes)) else _EVIDENCE
+    needed = -bayes.EVIDENCE if (clustered := are_clustered(votes)) else bayes.EVIDENCE
     for bolder in (start(labels, 1.0, -3.0).fit(), many):
         if bolder.merit > best.merit + needed and bolder.right > _LEAST_RIGHT:
             best = bolder

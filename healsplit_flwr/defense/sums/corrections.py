@@ -96,7 +96,9 @@ class Corrections:
             return None
         self.patterns = torch.zeros(len(self.rates), *total.shape).index_copy_(0, rows, found)
         # One site's counts are so noisy that its own pattern must be twice as clear as the federation's.
-        foretold = (reliability.foretold(found, prior) / 2).maximum(reliability.foretold(found.mean(0), prior))
+        foretold = (reliability.foretold(found, prior) / 2).maximum(
+            reliability.foretold(found.mean(0), prior)
+        )
         self.rates[rows] = rates.clamp(max=1)
         self.corrected[rows] = (foretold > _SYSTEMATIC) & (level < _MOST_MISSED)
         if not self.corrected.any():

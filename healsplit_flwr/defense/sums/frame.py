@@ -17,7 +17,7 @@ _LEAST_LEVEL = 0.003
 """Directions with less of the variance are never evened out. That would only magnify their noise."""
 _HIDDEN_TOP = (0.018, 0.035)
 """The widest direction that the noise or the few probes hide has a variance in this range."""
-_BY_SEPARATION = 0.065
+_BY_SEPARATION = 0.085
 """Samples lie around their class's mean, which adds this part of its square to the curvature."""
 _LEAD = 3.0
 """A class's mean starts with at most this lead in logits. Under a sharper head, few samples would teach."""
