@@ -60,11 +60,8 @@ class Corrections:
         rows, suspected = pool.rows, self.suspected[pool.rows]
         # Half of a class's errors are among the sure guesses, and at best they all have one label.
         count = (pool.weights * pool.sizes * self.rates[rows, 0]) @ suspected.float() / len(prior) / 2
-        edge = (
-            reliability.clearance(len(prior))
-            * float((pool.parts("tally")[2] * suspected).norm())
-            * share**0.5
-        )
+        noise = float((pool.parts("tally")[2] * suspected).norm()) * share**0.5
+        edge = reliability.clearance(len(prior)) * noise
         if count * _MOST_SHARE**0.5 > _LEAST_ROOM * edge:
             self.share = (_ROOM * edge / count).square().clamp(_LEAST_SHARE, _MOST_SHARE)
 
@@ -87,20 +84,15 @@ class Corrections:
         sizes = (pool.weights * pool.sizes)[torch.isin(pool.rows, rows)]
         # The tally cannot tell all systematic errors from doubt, so the count sets the rates' level.
         level = (1 - total.trace() / total.sum().clamp_min(1)).clamp(0, 1)
-        rates = self.rates[rows] * level * sizes.sum() / (sizes @ self.rates[rows, 0]).clamp_min(1e-6)
+        factor = level * sizes.sum() / (sizes @ self.rates[rows, 0]).clamp_min(1e-6)
+        self.rates[rows] = (factor * self.rates[rows]).clamp(max=1)
         if len(self.patterns):
-            self.rates[rows], self.patterns[rows] = (
-                rates.clamp(max=1),
-                self.patterns[rows].lerp(found, _LATER),
-            )
+            self.patterns[rows] = self.patterns[rows].lerp(found, _LATER)
             return None
         self.patterns = torch.zeros(len(self.rates), *total.shape).index_copy_(0, rows, found)
+        own, shared = reliability.foretold(found, prior), reliability.foretold(found.mean(0), prior)
         # One site's counts are so noisy that its own pattern must be twice as clear as the federation's.
-        foretold = (reliability.foretold(found, prior) / 2).maximum(
-            reliability.foretold(found.mean(0), prior)
-        )
-        self.rates[rows] = rates.clamp(max=1)
-        self.corrected[rows] = (foretold > _SYSTEMATIC) & (level < _MOST_MISSED)
+        self.corrected[rows] = (shared.maximum(own / 2) > _SYSTEMATIC) & (level < _MOST_MISSED)
         if not self.corrected.any():
             return None
         moved = sizes * self.rates[rows, 0] * self.corrected[rows] / pool.size

@@ -10,7 +10,7 @@ from healsplit_flwr.defense.sums.trust import base_weights
 _LEAST_WIDTH = 384
 """Narrower features gain nothing, since the noise on the counts then weighs as much."""
 _POINTS = 30
-"""The accuracy that is lost, over the squared noise. docs/method.md says how it was measured."""
+"""The accuracy that is lost, over the squared noise. It was fitted to runs on images, texts and tables."""
 _TOO_MANY_POINTS = 10
 
 
