@@ -48,6 +48,7 @@ def test_the_odd_site_is_better_off_alone_and_the_tiny_one_gains(control, tmp_pa
     assert table.attrs["overall"]["joint_auc"] == pytest.approx(run.summary["auc"])
 
 
+@pytest.mark.slow
 def test_a_deployed_site_gets_its_row_from_three_files_and_sends_nothing(run, sites, tmp_path, monkeypatch):
     folder = run(**TABLE)
     with pytest.raises(HealSplitError, match="--site"):
