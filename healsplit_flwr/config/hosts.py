@@ -146,6 +146,13 @@ class SiteFile(HostFile):
     attack: str = "none"
     attack_options: Options = Field(default_factory=dict)
 
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        site = super().read(path)
+        code, _, function = site.dataset.rpartition(":")
+        located = f"{path.resolve().parent / user_path(code)}:{function}"
+        return site.model_copy(update={"dataset": located}) if code.endswith(".py") else site
+
     @model_validator(mode="after")
     def _share_exists(self) -> Self:
         if self.partition_id >= self.num_partitions:

@@ -113,3 +113,8 @@ def test_an_order_cannot_give_an_allowed_model_other_layers(sites, vit, tmp_path
     with pytest.raises(HealSplitError, match=r"layers of .* here are not the run's"):
         deploy(sites, tmp_path / "run", model=str(config.parent), rounds=1)
     assert not any(sites.batches.values())
+
+
+def test_a_sites_own_reader_is_found_beside_its_file(tmp_path):
+    (tmp_path / "site.toml").write_text('name = "a"\nmain-server = "h:1"\ndataset = "reader.py:load"')
+    assert SiteFile.read(tmp_path / "site.toml").dataset == f"{tmp_path}/reader.py:load"
