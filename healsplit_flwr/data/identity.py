@@ -53,6 +53,19 @@ def identify(catalog: Catalog, readable: np.ndarray, *, has_ids: bool) -> Identi
     return Identity(contents, labels, places, copies, named, of_texts(groups.tolist()) * (groups != ""))
 
 
+def exact_keys(identity: Identity, values: Any, readable: np.ndarray) -> np.ndarray:
+    """Keys by which only samples that are written exactly alike are copies, and may swap their numbers.
+
+    The rows 01 and 1 have equal contents, and yet a layout can tell them apart.
+    """
+    written = np.zeros(len(readable), np.uint64)
+    for name, cells in values.cells.items() if isinstance(values, Frame) else ():
+        hashes = mixed(of_texts([name]), of_texts([*map(repr, cells.tolist())]))
+        written += (hashes * (values.columns[name] != ""))[readable]
+    alike = mixed(identity.contents, written, identity.labels, identity.places)
+    return mixed(alike, ranks_within(alike, np.arange(len(alike))))
+
+
 def draws(keys: np.ndarray, *seed: object) -> np.ndarray:
     """A uniform number in [0, 1) for each key, which no other key has any part in."""
     return (mixed(keys, derive_seed(*seed)) >> np.uint64(11)) / 2.0**53

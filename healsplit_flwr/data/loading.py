@@ -12,13 +12,13 @@ from healsplit_flwr.config.settings import is_own_data
 from healsplit_flwr.data.cache import fingerprint
 from healsplit_flwr.data.corrections import corrected
 from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
-from healsplit_flwr.data.identity import Identity, draws, identify, mixed, of_texts
+from healsplit_flwr.data.identity import Identity, draws, exact_keys, identify, mixed, of_texts
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.leaks import group_warnings, label_warnings
 from healsplit_flwr.data.naming import renamed, require_sites
 from healsplit_flwr.data.readers.decoding import decode
-from healsplit_flwr.data.readers.rows import SEPARATE_READERS
-from healsplit_flwr.data.registry import read_catalog
+from healsplit_flwr.data.readers.rows import SEPARATE_READERS, roles_of
+from healsplit_flwr.data.registry import find_source, read_catalog
 from healsplit_flwr.data.source import Catalog, Loaded, Packed, Unreadable, first_few
 from healsplit_flwr.data.splits import hold_out, hold_out_by_key, number_groups
 from healsplit_flwr.data.tasks import class_ids, describe_task
@@ -44,13 +44,19 @@ def load_separately(settings: DataSettings) -> Dataset:
     Whatever `classes` the coordinator names, the others are left out without an error, as unreadable samples
     are. The data is thus the same whether or not one patient is in it, but for that patient.
     """
-    if not _splits_by_identity(
-        settings := settings.only(DataSettings, split_by="identity", reading="current")
-    ):
+    settings = settings.only(DataSettings, split_by="identity", reading="current")
+    reader = SEPARATE_READERS.get(settings.dataset)
+    if find_source(settings.dataset).kind == "tensor":
+        raise HealSplitError("Under release = sums, the data must be images, texts or a table.")
+    if not reader and roles_of(settings.columns)["group"] != Columns().group:
+        raise HealSplitError(
+            f"columns.group does not apply to the data set {settings.dataset}, so its patients would not be "
+            "protected. List the images in a manifest, name that column group, and remove columns.group."
+        )
+    if not _splits_by_identity(settings):
         return load_dataset(settings)  # A benchmark, which is public.
     if slot := _slot_for(settings, separately=True):
         return slot[0]
-    reader = SEPARATE_READERS.get(settings.dataset)
     catalog = renamed(reader(settings, False), settings.labels) if reader else read_catalog(settings)
     task = describe_task(settings, catalog)
     values, causes = decode(catalog, task, False)
@@ -63,7 +69,7 @@ def load_separately(settings: DataSettings) -> Dataset:
 
     ids = {name: number for number, name in enumerate(task.classes)}
     labels = np.array([ids.get(name, NO_CLASS) for name in column(catalog.labels)], np.int64)
-    keys = mixed(identity.contents, identity.labels, identity.places, identity.copies)
+    keys = exact_keys(identity, values, readable)
     lots = draws(np.where(identity.groups, identity.groups, keys), "test")
     sides = np.where(lots < settings.test_ratio, "test", "train")
     sides = np.where(column(catalog.splits) == "", sides, column(catalog.splits))

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 from flwr.app import RecordDict
 from torch import Tensor
 
-from healsplit_flwr.data.dataset import Subset
-from healsplit_flwr.data.kinds import noised_layout
+from healsplit_flwr.data.dataset import Dataset, Subset
+from healsplit_flwr.data.kinds import kind_of, noised_layout
 from healsplit_flwr.data.loading import patients
 from healsplit_flwr.defense.sums import apply, shapes, summarize
 from healsplit_flwr.errors import HealSplitError
@@ -58,6 +59,7 @@ def answer(content: RecordDict, gate: Gate) -> RecordDict:
             rows, groups = train.dataset.values[train.indices], _patients(train).numpy()
             noised = noised_layout.answer(question.layout, account, rows, groups, client.columns.types)
         elif sums.HEAD in content:
+            _try_out(client)
             head, tested = Sums(client.halves).last_layer, _tested(client)
             head.load_state_dict(messages.to_weights(content.array_records[sums.HEAD]))
             with errors_kept_local(client.site), torch.no_grad():
@@ -100,11 +102,27 @@ def judge(content: RecordDict, gate: Gate) -> RecordDict:
 
 
 def _training(client: Client) -> Record:
-    if client.site:  # A network that mixes a batch's samples would let one of them move the others.
-        deposits.encoder(client).require_steady(client.order.task, client.model.model)
+    _try_out(client)
     mode = Sums(client.halves)
     with errors_kept_local(client.site):
         return mode.summands(deposits.all_samples(client))
+
+
+def _try_out(client: Client) -> None:
+    """What would fail on any sample must also fail without one.
+
+    The order's classes decide which samples are used, so a failure would tell whether one has some label.
+    """
+    if not client.site:
+        return
+    task, rows = client.order.task, np.arange(2)
+    # A network that mixes a batch's samples would let one of them move the others.
+    deposits.encoder(client).require_steady(task, client.model.model)
+    made_up = Dataset(task, kind_of(task).example(2).numpy(), rows, rows, rows[:0], rows[:0], np.full(2, ""))
+    found = Sums(client.halves).summands(deposits.encode(client, made_up.subset(rows))).smashed
+    if found.ndim != 2 or found.shape[1:] != client.halves.cut_shape:
+        raise HealSplitError(f"The run's {client.model.model} is no frozen half under a linear head.")
+    Sums(client.halves).last_layer(found)
 
 
 def _tested(client: Client) -> Samples:

@@ -14,6 +14,8 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from healsplit_flwr.data.kinds.base import Kind
+from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.privacy import noise
 from healsplit_flwr.site import jobs
 from healsplit_flwr.site.gate import LEDGER
@@ -131,6 +133,16 @@ def test_a_site_with_no_usable_row_answers_like_any_other(replay):
 
 
 @pytest.mark.slow
+def test_a_network_that_fails_on_samples_fails_without_any(replay, monkeypatch):
+    def forward(*_):
+        raise RuntimeError
+
+    monkeypatch.setattr(Kind, "prepare", forward)
+    for table in (ROWS, ROWS.assign(label="neither")):
+        with pytest.raises(HealSplitError, match="This site has failed"):
+            replay(table)
+
+
 def test_a_patients_photos_move_no_release_by_more_either(sites, run, monkeypatch, tmp_path, photos, vit):
     def manifest(name):
         files = sorted((photos / name).glob("*/*.png"))[::3]

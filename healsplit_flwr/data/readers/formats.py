@@ -24,14 +24,14 @@ MOST_ROWS, MOST_CELLS, MOST_BYTES, _HEADER_WITHIN = 5_000_000, 100_000_000, 2**3
 _Rows = Iterable[tuple[int, Sequence[Any]]]
 
 
-def read_delimited(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
+def read_delimited(path: Path, wanted: Collection[str], ragged: bool, topmost: bool) -> Sheet:
     """The separator is whichever one makes a line name the wanted columns, so nothing is guessed."""
     lines = [f"{line.rstrip(' ')}\n" for line in _lines(path)]
     csv.field_size_limit(2**31 - 1)
     starts = {
         s: _records(path, lines, s, strict=False) for s in ("\t,;|" if path.suffix == ".tsv" else ",;\t|")
     }
-    separator, top, header = _header(starts, wanted)
+    separator, top, header = _header(_tops(starts) if topmost else starts, wanted)
     # Many programs write tabs without quoting. Then each line is a row, and a quotation mark is text.
     plain = separator == "\t" and len({line.count("\t") for line in lines[top - 1 :] if line.strip()}) == 1
     try:
@@ -55,7 +55,7 @@ def read_delimited(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
     return sheet
 
 
-def read_workbook(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
+def read_workbook(path: Path, wanted: Collection[str], ragged: bool, topmost: bool) -> Sheet:
     openpyxl = import_extra("openpyxl", "excel", f"Reading {path.name}")
     with zipfile.ZipFile(path) as archive:
         _require_within(path, size=sum(part.file_size for part in archive.infolist()))
@@ -66,7 +66,9 @@ def read_workbook(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
         shown = [page for page in book.worksheets if page.sheet_state == "visible"]
         for page in shown:
             page.reset_dimensions()  # Some programs state them wrongly.
-        page, top, header = _header({page: enumerate(page.values, 1) for page in shown}, wanted)
+        starts = {page: enumerate(page.values, 1) for page in shown}
+        tops = {page: _tops({page: rows})[page] for page, rows in starts.items()} if topmost else starts
+        page, top, header = _header(tops, wanted)
         sheet = _sheet(path, top, header, islice(enumerate(page.values, 1), top, None), ragged=True)
         rest = {other: enumerate(other.values, 1) for other in shown if other is not page}
         sheet.continued = bool(rest) and {*wanted} <= {*_header(rest, wanted)[2]}
@@ -75,7 +77,7 @@ def read_workbook(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
     return sheet
 
 
-def read_json_lines(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
+def read_json_lines(path: Path, wanted: Collection[str], ragged: bool, topmost: bool) -> Sheet:
     rows, bad = {}, []
     for line, text in enumerate(_lines(path), 1):
         with suppress(ValueError, RecursionError):
@@ -89,7 +91,7 @@ def read_json_lines(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
     return Sheet(path, table_of(header, columns, list(rows)), bad=bad)
 
 
-def read_parquet(path: Path, wanted: Collection[str], ragged: bool) -> Sheet:
+def read_parquet(path: Path, wanted: Collection[str], ragged: bool, topmost: bool) -> Sheet:
     parquet = import_extra("pyarrow.parquet", "parquet", f"Reading {path.name}")
     about = parquet.read_metadata(path)
     schema, groups = about.schema.to_arrow_schema(), map(about.row_group, range(about.num_row_groups))
@@ -143,6 +145,14 @@ def _records(
         raise row_error(
             path, line, "its quotation marks do not pair up. Double any inside a value"
         ) from error
+
+
+def _tops(starts: dict[Any, Any]) -> dict[Any, Any]:
+    """Only the first line that any of these readings splits into several values."""
+    for rows in islice(zip(*starts.values(), strict=False), _HEADER_WITHIN):
+        if any(sum(as_cell(cell) != "" for cell in cells) > 1 for _, cells in rows):
+            return {source: [row] for source, row in zip(starts, rows, strict=True)}
+    return {source: [] for source in starts}
 
 
 def _header(starts: dict[Any, Any], wanted: Collection[str]) -> tuple[Any, int, list[str]]:

@@ -43,6 +43,7 @@ from healsplit_flwr.errors import HealSplitError, unknown_name
 
 _SPLITS = SPLIT_NAMES | {"dev": "validation"}
 _EXPECTED = "a CSV, JSON Lines, Parquet or Excel file, or a folder with train and test files"
+_TOPMOST = " Under release = sums, the header must be the first line with several values."
 
 
 @dataclass
@@ -101,17 +102,17 @@ def _gather(settings: DataSettings, needed: Sequence[str], separately: bool) -> 
         rows.warnings.append(f"{first_few(twins)} are all read. If they are copies, keep only one.")
     parts, wanted, label = [], [rows.roles[role] for role in needed], rows.roles["label"]
     for file, split in files.items():
-        sheet = read_sheet(file, wanted, ragged=earlier)
+        sheet = read_sheet(file, wanted, ragged=earlier, topmost=separately)
         given = {
             *map(as_category, {*sheet.cells.loc[:, sheet.cells.columns == label].to_numpy().ravel().tolist()})
         }
         hidden = given <= {""} or given == {"-1"}  # Public data sets hide their test labels behind -1.
         hidden = label not in sheet.cells if separately else hidden
-        if hidden and split not in ("", "train") and not earlier and not sheet.bad:
+        if hidden and split not in ("", "train") and not earlier and (separately or not sheet.bad):
             rows.warnings.append(f"Left out: {called(file.name)} has no labels in {label!r}.")
             continue
         unnamed = " and ".join(f"columns.{role}" for role in needed if rows.roles[role] not in sheet.cells)
-        require_columns(sheet, wanted, f"Name yours in {unnamed}.")
+        require_columns(sheet, wanted, f"Name yours in {unnamed}.{_TOPMOST * separately}")
         require_distinct(sheet, {*sheet.cells} - {""})
         if (sheet.cells.loc[:, sheet.cells.columns == ""] != "").any(axis=None):
             rows.warnings.append(f"A column of {called(file.name)} has no name, and is left out.")

@@ -30,13 +30,17 @@ class Row:
     """The requested columns, stripped. An optional column that the table lacks is blank."""
 
 
-def read_sheet(path: Path, wanted: Collection[str], *, ragged: bool = False) -> Sheet:
-    """Read the rows below the first line that names the most `wanted` columns."""
+def read_sheet(path: Path, wanted: Collection[str], *, ragged: bool = False, topmost: bool = False) -> Sheet:
+    """Read the rows below the first line that names the most `wanted` columns.
+
+    With `topmost`, the header is the first line with several values. Whoever chooses `wanted` could otherwise
+    name a cell, and so make its row the header.
+    """
     if (suffix := path.suffix.lower()) in (".xls", ".ods", ".json", ".gz", ".zip"):
         raise HealSplitError(f"{path} is not read. Save it as one of {', '.join(SUFFIXES)}.")
     path.open("rb").close()  # So that a file that is missing or forbidden is not called damaged.
     try:
-        return _FORMATS.get(suffix, read_delimited)(path, wanted, ragged)
+        return _FORMATS.get(suffix, read_delimited)(path, wanted, ragged, topmost)
     except HealSplitError:
         raise
     except Exception as error:  # A damaged file fails in many ways.

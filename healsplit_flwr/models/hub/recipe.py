@@ -54,7 +54,8 @@ class Recipe(BaseModel):
     encoder_only: bool = False
     prompt: str = ""
     lowercase: bool = False
-    most_tokens: int = MOST_TOKENS
+    most_tokens: int = Field(default=MOST_TOKENS, ge=4, le=MOST_TOKENS)
+    """Past these bounds, an order could make an encoder fail on long texts alone."""
     pooling: tuple[str, ...] = ("mean",)
     pools_prompt: bool = True
     steps: tuple[Step, ...] = ()

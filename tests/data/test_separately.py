@@ -1,0 +1,49 @@
+"""Whatever a run names, no row bears on how a site reads the others for its sums."""
+
+import pandas as pd
+import pytest
+
+from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.data.loading import load_separately, patients
+from healsplit_flwr.errors import HealSplitError
+
+
+def load(path, dataset="table", **settings):
+    return load_separately(DataSettings(dataset=dataset, data_dir=str(path), classes=("a", "b"), **settings))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_cell_that_is_named_as_a_column_does_not_make_its_row_the_header(tmp_path, suffix):
+    rows = [["Our ward", "", ""], ["name", "illness", "label"], ["Smith", "gout", "a"], ["Li", "flu", "b"]]
+    table, path = pd.DataFrame(rows), tmp_path / f"rows.{suffix}"
+    (table.to_csv if suffix == "csv" else table.to_excel)(path, header=False, index=False)
+    assert sorted(load(path).values.cells) == ["illness", "name"]
+    for name in ("Smith", "Jones"):
+        with pytest.raises(HealSplitError, match="It has name, illness, label"):
+            load(path, columns={"label": name})
+
+
+def test_a_row_does_not_move_those_that_are_only_spelled_otherwise(tmp_path):
+    def trained_on(name, codes):
+        (tmp_path / name).write_text("code,label\n" + "".join(f"{code},a\n" for code in codes))
+        data = load(tmp_path / name, test_ratio=0.4)
+        return data.values.cells["code"][data.train].tolist()
+
+    codes = [f"{'0' * zeros}1" for zeros in range(1, 30)]
+    assert [code for code in trained_on("with.csv", ["1", *codes]) if code != "1"] == trained_on(
+        "without.csv", codes
+    )
+
+
+def test_a_label_that_no_row_has_is_no_error(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("age,group,rare,label\n1,ann,,a\n2,bob,,b\n")
+    data = load(path, columns={"label": "rare"})
+    assert not len(patients(data, data.train)) and not len(data.values[data.train].cells["age"])
+
+
+def test_data_whose_samples_or_patients_cannot_be_kept_apart_is_refused_unread(tmp_path):
+    for dataset in ("arrays", "absent.py:load"):
+        with pytest.raises(HealSplitError, match="must be images, texts or a table"):
+            load(tmp_path, dataset)
+    with pytest.raises(HealSplitError, match="would not be protected"):
+        load(tmp_path, "manifest", columns={"group": "patient"})
