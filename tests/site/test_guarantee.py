@@ -137,12 +137,13 @@ def test_a_network_that_fails_on_samples_fails_without_any(replay, monkeypatch):
     def forward(*_):
         raise RuntimeError
 
-    monkeypatch.setattr(Kind, "prepare", forward)
+    monkeypatch.setattr(Kind, "prepare", property(forward))
     for table in (ROWS, ROWS.assign(label="neither")):
         with pytest.raises(HealSplitError, match="This site has failed"):
             replay(table)
 
 
+@pytest.mark.slow
 def test_a_patients_photos_move_no_release_by_more_either(sites, run, monkeypatch, tmp_path, photos, vit):
     def manifest(name):
         files = sorted((photos / name).glob("*/*.png"))[::3]
