@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -114,12 +114,21 @@ class Report:
     warnings: Sequence[str] = ()
 
 
-def write_page(report: Report, folder: Path) -> Path:
+def draw_figures(report: Report, share: slice) -> dict[str, dict[str, bytes]]:
+    """For the name of each figure in `share`, its file of each kind."""
+    figures = [
+        (part.name, part.draw) for chapter in report.chapters for part in chapter.sections if part.draw
+    ]
+    return {name: _render(draw) for name, draw in figures[share]}
+
+
+def write_page(report: Report, folder: Path, drawn: Mapping[str, dict[str, bytes]]) -> Path:
     files = {f"{name}.csv": as_csv(table).encode() for name, table in report.data.items()}
     images = {}
     for section in (section for chapter in report.chapters for section in chapter.sections):
         if section.draw:
-            files |= {f"{section.name}.{kind}": data for kind, data in _render(section.draw).items()}
+            figure = drawn.get(section.name) or _render(section.draw)
+            files |= {f"{section.name}.{kind}": data for kind, data in figure.items()}
             images[section.name] = base64.b64encode(files[f"{section.name}.svg"]).decode()
         else:
             for kind, write in (("csv", as_csv), ("md", as_markdown), ("tex", as_latex)):

@@ -24,7 +24,7 @@ from healsplit_flwr.runtime.superlink import start_superlink
 from healsplit_flwr.runtime.workspace import CONNECTION
 from healsplit_flwr.support.forking import NURSERY_VARIABLE, end_with_parent, fork, nurse
 
-_SHARED = "healsplit_flwr.main_server.server", "healsplit_flwr.simulation.runs", "healsplit_flwr.site.jobs"
+_SHARED = "main_server.server", "report.writing", "simulation.runs", "site.jobs"
 """Not Ray, which reads a worker's variables as it loads."""
 
 
@@ -48,7 +48,7 @@ def main() -> None:
     command = ["flwr", "run", orders["app"], CONNECTION, "--federation-config", orders["federation"]]
     submitting = _forked(flwr, command)
     for module in _SHARED:
-        importlib.import_module(module)
+        importlib.import_module(f"healsplit_flwr.{module}")
     _collect_again()
     with socket.create_server(
         str(home / "nursery"), family=socket.AF_UNIX, backlog=socket.SOMAXCONN

@@ -1,9 +1,7 @@
 """The ServerApp of `engine`. It plays each run that the process which started Flower hands to it."""
 
-import importlib
 import json
 import logging
-import threading
 from multiprocessing.connection import Connection
 
 from flwr.app import Context
@@ -19,8 +17,6 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     launcher = Connection(int(context.run_config["descriptor"]))
-    # For the report. A round leaves this process waiting for most of its time.
-    threading.Thread(target=importlib.import_module, args=["matplotlib.figure"], daemon=True).start()
     while True:
         config = json.loads(launcher.recv_bytes())
         follow_turn()

@@ -40,6 +40,11 @@ def fork(work: Callable[[], object]) -> int:
         os._exit(0)
 
 
+def forked(module: str) -> list[str]:
+    """The command for a stand-in."""
+    return [sys.executable, "-P", "-m", "healsplit_flwr.support.forking", module]
+
+
 def stand_in(module: str) -> None:
     """Do what `python -m` would, in a fork if there is a nursery."""
     if not (path := os.environ.get(NURSERY_VARIABLE)):
@@ -80,6 +85,7 @@ def _become(asker: socket.socket, listener: socket.socket) -> None:
             os._exit(0)
 
     threading.Thread(target=end_with_stand_in, daemon=True).start()
+    sys.modules.pop(module, None)
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 

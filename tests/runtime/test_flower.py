@@ -38,6 +38,9 @@ def test_two_runs_at_once_one_finished_and_one_interrupted(launch, tmp_path, con
     code, output = whole.finish()
     assert code == 0 and not whole.processes(), output
     assert "Starting Flower SuperLink" in (tmp_path / "whole/flower.log").read_text()
+    drawn = {path.name for path in (tmp_path / "whole/report").glob("*.svg")}
+    assert {"accuracy.svg", "loss.svg", "verdicts.svg"} <= drawn
+    assert "Traceback" not in (tmp_path / "whole/flower.log").read_text()
     summary = json.loads((tmp_path / "whole/summary.json").read_text())
     assert summary["rounds"] == 2 and summary["substitutes"]["trained_on"] > 0
     assert summary["clients"]["attackers"][0] in output and "INFO" not in output
