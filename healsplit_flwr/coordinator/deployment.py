@@ -28,12 +28,14 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.runs.folder import Line, RunFolder
 from healsplit_flwr.runs.scores import Truth
 from healsplit_flwr.strategy.federation import Roster
+from healsplit_flwr.strategy.replies import EXPIRED
 from healsplit_flwr.strategy.sums import obstacle
 from healsplit_flwr.support.locks import holding
 from healsplit_flwr.transport.channel import Endpoint, Tls
 from healsplit_flwr.transport.control import Control
-from healsplit_flwr.transport.messages import Consent
+from healsplit_flwr.transport.messages import AUDIT, Consent
 from healsplit_flwr.transport.polling import send_and_receive
+from healsplit_flwr.transport.sums import OPINION
 from healsplit_flwr.types import Task, Weights
 
 log = logging.getLogger("flwr")
@@ -96,7 +98,7 @@ class Deployment:
 
     def __init__(self, coordinator: CoordinatorFile, settings: Settings, run: str = "") -> None:
         self._coordinator, self._settings, self._run = coordinator, settings, run
-        self._starting = True
+        self._starting, self._silent = True, set[int]()
         self.names: Sequence[str] = list(read_sites(coordinator).values())
         self.patience = coordinator.join_seconds
         self.effort: dict[str, float] = {}
@@ -124,4 +126,11 @@ class Deployment:
         return time_links(grid, self.online(grid, fewest=1), self._settings, task, self._run)
 
     def deliver(self, grid: Grid, orders: list[Message], weights: Weights) -> list[Message]:
-        return send_and_receive(grid, orders, timeout=self._settings.round_timeout)
+        """A round waits for every site. The audit does not wait long for one that was silent last time."""
+        doubted = self._silent if orders[0].metadata.message_type in (AUDIT, OPINION) else set()
+        replies = send_and_receive(grid, orders, timeout=self._settings.round_timeout, doubted=doubted)
+        timely = [reply for reply in replies if not (reply.has_error() and reply.error.code in EXPIRED)]
+        answered = {reply.metadata.reply_to_message_id for reply in timely}
+        self._silent -= {order.metadata.dst_node_id for order in orders}
+        self._silent |= {o.metadata.dst_node_id for o in orders if o.metadata.message_id not in answered}
+        return replies

@@ -149,7 +149,7 @@ def _in_turns(grid: Grid, orders: list[Message], timeout: float) -> list[Message
     most = max(_FEWEST_HELD, _HELD_A_NODE * len(list(grid.get_node_ids())))
     if len(orders) <= most:
         return list(grid.send_and_receive(orders, timeout=timeout))
-    return polling.send_and_receive(grid, orders, timeout=timeout, most=most)
+    return polling.send_in_turns(grid, orders, timeout=timeout, most=most)
 
 
 def _take_truth(reply: Message | None) -> dict[int, int]:

@@ -19,7 +19,5 @@ class OneSilentNode:
 def test_a_silent_client_holds_up_no_other(monkeypatch):
     clock = iter(range(1000))
     monkeypatch.setattr(polling, "time", SimpleNamespace(monotonic=lambda: next(clock), sleep=lambda _: None))
-    replies = polling.send_and_receive(
-        grid := OneSilentNode(), list(map(str, range(50))), timeout=100, most=8
-    )
+    replies = polling.send_in_turns(grid := OneSilentNode(), list(map(str, range(50))), timeout=100, most=8)
     assert (len(replies), grid.most_held) == (49, 8)
