@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from healsplit_flwr.config import Limits, Settings
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.forking import forked
 from healsplit_flwr.support.imports import importing
 from healsplit_flwr.transport.channel import Endpoint
 
@@ -28,7 +29,7 @@ def local_main_server(limits: Limits, log: Path, host: str = "127.0.0.1") -> "It
     with (
         log.open("ab") as errors,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "healsplit_flwr.main_server.child"],
+            forked("healsplit_flwr.main_server.child"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,

@@ -20,6 +20,8 @@ class Measure(StrEnum):
     CLIENTS = "clients"
     START_UP = "start-up"
     ALL = "all"
+    WHOLE_RUN = "whole-run"
+    SECOND_RUN = "second-run"
     MEMORY = "memory"
     DETECTION = "detection"
     DEPLOYMENT = "deployment"
@@ -56,8 +58,9 @@ def bench(
     """Time rounds beside plain PyTorch, over slow links and with many clients, or measure overhead."""
     if (measure == Measure.DEPLOYMENT) != bool(deployment):
         raise HealSplitError("--measure deployment and --deployment go together.")
+    usual = {} if measure in (Measure.WHOLE_RUN, Measure.SECOND_RUN) else _USUAL
     chosen = {
-        one: load_settings(_USUAL, _SMALL if deployment else _DEFAULTS.get(one, {}), *layers)
+        one: load_settings(usual, _SMALL if deployment else _DEFAULTS.get(one, {}), *layers)
         for one in (_DEFAULTS if measure == Measure.ALL else [measure])
     }
     check_choices(first := next(iter(chosen.values())))
@@ -69,6 +72,8 @@ def bench(
         Measure.SPEED: speed.of_strategies,
         Measure.LINK: speed.over_links,
         Measure.CLIENTS: scale.many_clients,
+        Measure.WHOLE_RUN: overhead.whole_run,
+        Measure.SECOND_RUN: overhead.second_run,
         Measure.MEMORY: scale.memory,
         Measure.DETECTION: scale.detection,
         Measure.START_UP: overhead.start_up,
