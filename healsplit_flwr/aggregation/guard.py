@@ -2,13 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
 
 import torch
 from torch import Tensor
 
-from healsplit_flwr.aggregation.weights import WeightLayout, median, weighted_mean
+from healsplit_flwr.aggregation.weights import (
+    Block,
+    WeightLayout,
+    blocks_of,
+    columns,
+    from_blocks,
+    median,
+    weighted_mean,
+)
 from healsplit_flwr.config.server import MIN_CLIENTS
-from healsplit_flwr.support.compute import in_parallel
+from healsplit_flwr.support.holding import map_at, staying
 from healsplit_flwr.types import Weights
 
 _BLOCK_VALUES = 2**21
@@ -90,23 +100,22 @@ def _distances(
 ) -> tuple[Weights, Tensor, Tensor]:
     """Return the median, and each client's distance from it and from its own `work` of the way there.
 
-    Only a few columns of all clients' weights are in memory at a time.
+    Only a few columns of all clients' weights are in memory at a time, and their holders share the work.
     """
-    origin = {name: start[name].flatten() for name in layout.parameters}
-    center = {name: torch.empty_like(values) for name, values in origin.items()}
+    shapes, trained = {name: start[name].shape for name in layout.parameters}, [p.weights for p in parts]
     behind = torch.tensor([1 - min(1.0, part.work) for part in parts])
+    blocks = blocks_of(shapes, max(1, _BLOCK_VALUES // len(parts)))
+    measure = partial(_measure, [staying(start), *trained], real, behind)
+    middles, squares = zip(*map_at(cycle(trained), measure, blocks, threads=True), strict=True)
+    distances, lags = torch.stack(squares).sum(0).sqrt()
+    return staying(from_blocks(shapes, blocks, middles)), distances, lags
 
-    def measure(block: tuple[str, slice]) -> Tensor:
-        name, columns = block
-        values = origin[name].new_empty(len(parts), len(origin[name][columns]))
-        for row, part in enumerate(parts):
-            values[row] = part.weights[name].flatten()[columns]
-        center[name][columns] = middle = median(values[real])
-        squared = values.sub_(middle).norm(dim=1).double().square()
-        values.addr_(behind.to(values.dtype), middle - origin[name][columns])
-        return torch.stack([squared, values.norm(dim=1).double().square()])
 
-    width = max(1, _BLOCK_VALUES // len(parts))
-    blocks = [(name, slice(at, at + width)) for name in origin for at in range(0, len(origin[name]), width)]
-    distances, lags = torch.stack(in_parallel(measure, blocks)).sum(0).sqrt()
-    return {name: values.view(start[name].shape) for name, values in center.items()}, distances, lags
+def _measure(everyone: list[Weights], real: list[int], behind: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+    """One block's median, and its part of the squared distances. The start is the first of `everyone`."""
+    origin, *trained = columns(everyone, block)
+    values = torch.stack(trained)
+    middle = median(values[real])
+    squared = values.sub_(middle).norm(dim=1).double().square()
+    values.addr_(behind.to(values.dtype), middle - origin)
+    return middle, torch.stack([squared, values.norm(dim=1).double().square()])

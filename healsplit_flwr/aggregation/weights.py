@@ -1,16 +1,24 @@
 """Which entries of a state dict are learned, which are statistics, and which stay out of aggregation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from healsplit_flwr.support.holding import call_at, map_at
 from healsplit_flwr.types import Weights
 
 MAX_MAGNITUDE = 1e12
 """Far above any trained value. Larger ones would overflow float32 as soon as they are squared and summed."""
+Block = tuple[str, slice]
+"""Some columns of one flattened entry."""
+_MEAN_VALUES = 2**24
+_LANES = 64
+"""Blocks begin at multiples of this, so that vector instructions round as they do on a whole entry."""
 
 
 @dataclass(frozen=True)
@@ -49,23 +57,64 @@ class WeightLayout:
         }
 
     def mean(self, trained: Sequence[Weights], shares: Sequence[float]) -> Weights:
-        """FedAvg of the parameters and buffers, reading one client at a time."""
+        """FedAvg of the parameters and buffers."""
         return weighted_mean(self.parameters + self.buffers, trained, shares)
 
     def mean_buffers(self, trained: Sequence[Weights], shares: Sequence[float]) -> Weights:
         return weighted_mean(self.buffers, trained, shares)
 
     def median_buffers(self, trained: Sequence[Weights]) -> Weights:
-        return {name: median(torch.stack([w[name].clone() for w in trained])) for name in self.buffers}
+        buffers = map_at(trained, partial(_entries, self.buffers), trained)
+        return {name: median(torch.stack([own[name] for own in buffers])) for name in self.buffers}
 
 
 def weighted_mean(names: Sequence[str], trained: Sequence[Weights], shares: Sequence[float]) -> Weights:
-    total, means = sum(shares), {}
-    for name in names:
-        means[name] = trained[0][name] * (shares[0] / total)
-        for weights, share in zip(trained[1:], shares[1:], strict=True):
-            means[name].add_(weights[name], alpha=share / total)
-    return means
+    """The holders of the weights share the work, a block at a time."""
+    shapes = call_at(trained[0], _shapes, names, trained[0])
+    blocks = blocks_of(shapes, _LANES * max(1, _MEAN_VALUES // _LANES // len(trained)))
+    return from_blocks(shapes, blocks, map_at(cycle(trained), partial(_mean, trained, shares), blocks))
+
+
+def blocks_of(shapes: Mapping[str, torch.Size], width: int) -> list[Block]:
+    return [
+        (name, slice(at, at + width))
+        for name, shape in shapes.items()
+        for at in range(0, max(1, shape.numel()), width)
+    ]
+
+
+def columns(trained: Sequence[Weights], block: Block) -> list[Tensor]:
+    """Each one's values in a block."""
+    return map_at(trained, partial(_columns, block), trained)
+
+
+def from_blocks(
+    shapes: Mapping[str, torch.Size], blocks: Sequence[Block], parts: Iterable[Tensor]
+) -> Weights:
+    pieces: dict[str, list[Tensor]] = {name: [] for name in shapes}
+    for (name, _), part in zip(blocks, parts, strict=True):
+        pieces[name].append(part)
+    return {name: torch.cat(pieces[name]).view(shape) for name, shape in shapes.items()}
+
+
+def _mean(trained: Sequence[Weights], shares: Sequence[float], block: Block) -> Tensor:
+    (first, *others), total = columns(trained, block), sum(shares)
+    mean = first * (shares[0] / total)
+    for values, share in zip(others, shares[1:], strict=True):
+        mean.add_(values, alpha=share / total)
+    return mean
+
+
+def _columns(block: Block, weights: Weights) -> Tensor:
+    return weights[block[0]].flatten()[block[1]]
+
+
+def _shapes(names: Sequence[str], weights: Weights) -> dict[str, torch.Size]:
+    return {name: weights[name].shape for name in names}
+
+
+def _entries(names: Sequence[str], weights: Weights) -> Weights:
+    return {name: weights[name].clone() for name in names}
 
 
 def median(values: Tensor) -> Tensor:

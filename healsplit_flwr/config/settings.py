@@ -38,7 +38,7 @@ class MainServerSettings(TrainingSettings, ModelSettings):
 
 
 class RaySettings(Group):
-    """Where simulated clients run. None of this changes a result."""
+    """Where simulated clients and their replicas run. None of this changes a result."""
 
     address: str = ""
     """The `host:port` of an existing Ray cluster."""
@@ -46,6 +46,8 @@ class RaySettings(Group):
     """This machine's address, for that cluster's nodes."""
     workers: int = Field(default=0, ge=0, le=1024)
     """Clients that train at once; 0 is one for each core."""
+    holders: int = Field(default=0, ge=0, le=1024)
+    """Ray actors that hold the replicas; 0 is one for each node of a cluster, or each of several GPUs."""
     gpu_fraction: float = Field(default=0.1, ge=0, le=1)
     """The part of a GPU that each reserves; 0 keeps clients on CPUs."""
 

@@ -101,7 +101,6 @@ class Deployment:
         self._starting, self._silent = True, set[int]()
         self.names: Sequence[str] = list(read_sites(coordinator).values())
         self.patience = coordinator.join_seconds
-        self.effort: dict[str, float] = {}
 
     @property
     def roster(self) -> Roster:
@@ -121,6 +120,9 @@ class Deployment:
         if absent := sorted(set(self.names) - nodes.keys()):
             log.warning("Offline: %s", ", ".join(absent))
         return nodes
+
+    def effort(self) -> dict[str, float]:
+        return {}
 
     def round_trips(self, grid: Grid, task: Task) -> dict[str, float]:
         return time_links(grid, self.online(grid, fewest=1), self._settings, task, self._run)

@@ -44,13 +44,15 @@ class Clients(Protocol):
 
     truth: scores.Truth | None
     """Of the latest round, where it is known."""
-    effort: dict[str, float]
-    """Metrics of the clients' own work in the latest round, where their word can be taken."""
     patience: float
     """How long a main server that went away may take to come back."""
 
     @property
     def roster(self) -> Roster: ...
+
+    def effort(self) -> dict[str, float]:
+        """Metrics of the work in the latest round, where the clients' word can be taken."""
+        ...
 
     def round_trips(self, grid: Grid, task: Task) -> dict[str, float]:
         """Milliseconds to the main server and back, for the clients of which that is known."""
@@ -238,12 +240,12 @@ class Runner:
             "windows": self._federation.windows,
         }
 
+        metrics |= self._clients.effort()
         evaluating = time.perf_counter()
         if self._is_scored(server_round):
             measured = self._evaluate(server_round, weights)
             metrics, state["scores"] = metrics | measured.metrics, measured.details
         metrics |= {key: value if math.isfinite(value) else None for key, value in report.metrics.items()}
-        metrics |= self._clients.effort
         if report.by_class:
             truth, classes = self._clients.truth, len(self._plan.task.classes)
             known = {} if truth is None else scores.poison_by_class(report.verdicts, truth, classes)

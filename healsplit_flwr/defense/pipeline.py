@@ -13,7 +13,7 @@ from functools import partial
 import torch
 from torch import nn
 
-from healsplit_flwr.aggregation.guard import guarded_average
+from healsplit_flwr.aggregation.guard import Contribution, guarded_average
 from healsplit_flwr.aggregation.weights import WeightLayout
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.config.server import MIN_CLIENTS
@@ -33,6 +33,7 @@ from healsplit_flwr.defense.substitution.replacing import replace_flagged
 from healsplit_flwr.defense.substitution.suppliers import PluginSupplier, Resampler, Supplier
 from healsplit_flwr.defense.variance import gradient_variance
 from healsplit_flwr.support.compute import device_of, is_placed, place
+from healsplit_flwr.support.holding import call_at, fetched, staying
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Deposit, Record, Weights
 
@@ -138,15 +139,12 @@ class Defense:
         self, healing: Healing, records: Mapping[str, Record], replicas: Replicas, server_half: nn.Module
     ) -> Weights:
         """Replay the replicas that need it, guard their average and refit it. Verdicts may change."""
-        start, cases, submissions = dict(server_half.state_dict()), healing.cases, healing.submissions
+        cases, submissions = healing.cases, healing.submissions
         with timing(healing, "replay"):
             parts = replicas.contributions(healing.records, submissions, cases, server_half)
-        weights, outliers = guarded_average(
-            start,
-            parts,
-            WeightLayout.of(server_half),
-            reject_factor=self.settings.reject_factor if submissions else None,
-        )
+        # The average is made and refitted at one of the holders, so that only the result travels.
+        held, factor = next((part.weights for part in parts.values()), None), self.settings.reject_factor
+        weights, outliers = call_at(held, _guarded, server_half, parts, factor if submissions else None)
         for name, fault in outliers.items():
             cases[name].replica_fault = fault
         if self._variant.repairs and submissions and not self.settings.observe_only:
@@ -164,7 +162,7 @@ class Defense:
             count for name, count in healing.substitutes.items() if cases[name].replica_fault is None
         )
         conclude(healing)
-        return weights
+        return fetched(weights)
 
     def _correct(self, healing: Healing, suspects_too: bool) -> dict[str, Record]:
         """Apply the soft labels to plain records. Return the suspects' flagged samples that they rescue."""
@@ -207,6 +205,14 @@ class Defense:
                 case.healed, healing.records[name] = True, Record.joined(parts)
                 healing.substitutes.setdefault(name, 0)
                 case.allowance *= min(1, len(healing.records[name]) / min(most, len(records[name])))
+
+
+def _guarded(
+    server_half: nn.Module, parts: Mapping[str, Contribution], reject_factor: float | None
+) -> tuple[Weights, dict[str, str]]:
+    start, layout = dict(server_half.state_dict()), WeightLayout.of(server_half)
+    weights, outliers = guarded_average(start, parts, layout, reject_factor=reject_factor)
+    return staying(weights), outliers
 
 
 def _uninspected(submissions: Mapping[str, Submission], usual: float) -> Healing:

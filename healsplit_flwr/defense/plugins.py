@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense.sites.judge import Suspicion
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.support.holding import fetched
 from healsplit_flwr.support.plugins import construct, is_reference, load_reference
 from healsplit_flwr.support.seeds import seeded
 from healsplit_flwr.support.state import pack, restore_attributes
@@ -86,8 +87,9 @@ def ask_detector(
     detector: Detector, records: Mapping[str, Record], server_half: nn.Module, *, seed: int
 ) -> dict[str, Suspicion]:
     kind = type(detector).__name__
+    whole = {name: Record(fetched(record.smashed), record.labels) for name, record in records.items()}
     with running(detector, seed=seed):
-        answer = dict(detector.detect(dict(records), copy.deepcopy(server_half)))
+        answer = dict(detector.detect(whole, copy.deepcopy(server_half)))
     suspects = {}
     for name, rows in answer.items():
         if (

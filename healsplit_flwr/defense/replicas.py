@@ -3,9 +3,10 @@
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from healsplit_flwr.aggregation.guard import Contribution
 from healsplit_flwr.aggregation.weights import find_defect, median
@@ -16,7 +17,7 @@ from healsplit_flwr.defense.sites.vetting import failing_sites
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.loop import replay
 from healsplit_flwr.split.refit import RefitSamples
-from healsplit_flwr.support.compute import in_parallel
+from healsplit_flwr.support.holding import call_at, map_at
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Record, Weights
 
@@ -46,7 +47,7 @@ class Replicas:
         server_half: nn.Module,
     ) -> dict[str, Contribution]:
         """What goes into the average. `healed` holds the records on which replicas are trained again."""
-        parts = self._replayed(healed, cases, dict(server_half.state_dict()))
+        parts = self._replayed(healed, cases, server_half)
         others = {name: case for name, case in cases.items() if name not in healed}
         parts |= self._vetted(submissions, others, server_half)
         # Substitutes only restate the trusted samples, so together they weigh no more than those.
@@ -70,10 +71,8 @@ class Replicas:
         }
         if not trusted:
             return average
-        spreads = {
-            name: submission.sent.smashed.flatten(1).std(1, correction=0)
-            for name, submission in trusted.items()
-        }
+        held = [submission.sent.smashed for submission in trusted.values()]
+        spreads = dict(zip(trusted, map_at(held, _spreads, held), strict=True))
         # A few loud samples would set BatchNorm's statistics, and here no median protects them.
         usual = median(
             torch.stack(
@@ -89,26 +88,23 @@ class Replicas:
             rows = usable.nonzero()[:, 0]
             weight = stretch * min(len(rows), cases[name].allowance * size)
             shares.append(RefitSamples(submission.record, rows, weight, self.undrawn.get(name, 1)))
-        return self.refit(average, shares)
+        return call_at(average, self.refit, average, shares)
 
     def _replayed(
-        self, healed: Mapping[str, Record], cases: Mapping[str, Assessment], start: Weights
+        self, healed: Mapping[str, Record], cases: Mapping[str, Assessment], server_half: nn.Module
     ) -> dict[str, Contribution]:
         """Train each healed client's replica again. One that breaks is noted in its case."""
-
-        def rebuild(name: str) -> Contribution | None:
-            replica, case = self.new(name), cases[name]
-            replay(
-                replica, healed[name], batch_size=self.settings.batch_size, seed=derive_seed(self.seed, name)
-            )
-            if defect := find_defect(weights := replica.weights(), start):
-                case.replica_fault = f"broken: {defect}"
-                return None
-            return Contribution(
-                self.keep(weights), case.allowance, work=case.allowance, synthetic=case.suspect
-            )
-
-        return {name: part for name, part in zip(healed, in_parallel(rebuild, healed), strict=True) if part}
+        rebuild = partial(_rebuilt, self.new, self.keep, server_half, self.settings.batch_size, self.seed)
+        places, parts = [self.trained.get(name) for name in healed], {}
+        for name, found in zip(
+            healed, map_at(places, rebuild, healed, healed.values(), threads=True), strict=True
+        ):
+            case = cases[name]
+            if isinstance(found, str):
+                case.replica_fault = f"broken: {found}"
+            else:
+                parts[name] = Contribution(found, case.allowance, work=case.allowance, synthetic=case.suspect)
+        return parts
 
     def _vetted(
         self, submissions: Mapping[str, Submission], cases: Mapping[str, Assessment], server_half: nn.Module
@@ -125,6 +121,24 @@ class Replicas:
                 parts[name] = Contribution(self.trained[name], 1, work=trusted[name])
                 cases[name].remark = _FAILED_VETTING
         return parts
+
+
+def _rebuilt(
+    new: Callable[[str], Replica],
+    keep: Callable[[Weights], Weights],
+    server_half: nn.Module,
+    batch_size: int,
+    seed: int,
+    name: str,
+    record: Record,
+) -> Weights | str:
+    """A replica that is trained on `record`, or its defect."""
+    replay(replica := new(name), record, batch_size=batch_size, seed=derive_seed(seed, name))
+    return find_defect(weights := replica.weights(), server_half.state_dict()) or keep(weights)
+
+
+def _spreads(smashed: Tensor) -> Tensor:
+    return smashed.flatten(1).std(1, correction=0)
 
 
 def _is_mild(case: Assessment, submission: Submission) -> bool:

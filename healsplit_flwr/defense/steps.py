@@ -7,7 +7,7 @@ import torch
 from healsplit_flwr.defense.graph.scoring import score_round
 from healsplit_flwr.defense.plugins import ask_detector
 from healsplit_flwr.defense.round import Round
-from healsplit_flwr.defense.screening.submission import screen_round
+from healsplit_flwr.defense.screening.submission import part_of, screen_round
 from healsplit_flwr.defense.sites import trust
 from healsplit_flwr.defense.sites.camps import FEW_CLASSES, find_camps
 from healsplit_flwr.defense.sites.flagging import Detection, find, outsized
@@ -89,7 +89,7 @@ def learn_label_errors(this: Round) -> None:
         deposits = {name: this.deposits[name] for name in submissions}
         memory.learn_from_deposits(deposits, *context, rounds=rounds, seed=this.run_seed)
     else:
-        probes = {name: submissions[name].sent.take(probe.rows) for name, probe in this.scores.probes.items()}
+        probes = {name: part_of(submissions[name].sent, own.rows) for name, own in this.scores.probes.items()}
         memory.learn_from_probes(probes, *context, rounds=rounds, seed=this.seed)
 
 
@@ -115,7 +115,7 @@ def assess(this: Round) -> None:
             case.remark = site.suspicion.reason
             case.note(own, torch.zeros(size, dtype=torch.bool).index_put((site.rows,), site.flagged))
         elif own.tainted and (usable := own.sound & ~own.repairs.doubted).any():
-            case.healed, healing.records[name] = True, own.record.take(usable)
+            case.healed, healing.records[name] = True, part_of(own.record, usable)
             case.note(own, ~usable)
         else:
             case.note(own)

@@ -32,7 +32,22 @@ def main() -> None:
     limits = Limits(**orders["limits"])
     # A host other than loopback is the user's explicit choice, for a Ray cluster, which is unencrypted too.
     listen, credential = f"{orders['host']}:0", orders["credential"]
-    asyncio.run(serve(listen, credential=credential, limits=limits, allow_plaintext=True, on_ready=announce))
+    cluster = None
+    if orders["actors"]:
+        from healsplit_flwr.main_server.actors import Actors
+        from healsplit_flwr.main_server.stations import Cluster
+
+        cluster = Cluster(Actors(limits=limits, **orders["actors"]))
+    asyncio.run(
+        serve(
+            listen,
+            credential=credential,
+            limits=limits,
+            allow_plaintext=True,
+            cluster=cluster,
+            on_ready=announce,
+        )
+    )
 
 
 if __name__ == "__main__":

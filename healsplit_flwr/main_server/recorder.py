@@ -5,6 +5,7 @@ import tempfile
 import torch
 from torch import Tensor
 
+from healsplit_flwr.support.holding import staying
 from healsplit_flwr.types import Record
 
 
@@ -27,7 +28,7 @@ class Recorder:
         values = torch.from_file(
             f"/dev/fd/{self._file.fileno()}", shared=True, size=self._file.tell() // 4, dtype=torch.float32
         )
-        return Record(values.view(-1, *self._cut_shape), torch.cat(self._labels))
+        return Record(staying(values.view(-1, *self._cut_shape)), torch.cat(self._labels))
 
     def close(self) -> None:
         self._file.close()

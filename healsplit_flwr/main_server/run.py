@@ -1,8 +1,10 @@
 """The main server's state during one run."""
 
-import copy
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import repeat
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import torch
@@ -15,18 +17,16 @@ from healsplit_flwr.defense import Defense
 from healsplit_flwr.defense.replicas import Replicas
 from healsplit_flwr.defense.snapshot import snapshot
 from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.main_server.audit_sessions import AuditSession, FindingsSession
-from healsplit_flwr.main_server.deposits import DepositReceiver
-from healsplit_flwr.main_server.receivers import RECEIVERS
+from healsplit_flwr.main_server.audit_sessions import AuditSession
+from healsplit_flwr.main_server.holder import Holder, NewSession, mode_in, replica_maker
 from healsplit_flwr.main_server.sealing import Seal
-from healsplit_flwr.main_server.session import EvaluationSession, Session, TrainingSession, assess_sessions
+from healsplit_flwr.main_server.session import Session, TrainingSession, assess_sessions
 from healsplit_flwr.main_server.spill import spilled
-from healsplit_flwr.main_server.validation import BatchValidator
-from healsplit_flwr.models import build_halves
+from healsplit_flwr.main_server.stations import Cluster
 from healsplit_flwr.split.learner import Replica
-from healsplit_flwr.split.modes import MODES, Mode
-from healsplit_flwr.split.refit import RefitSamples, Refitter
-from healsplit_flwr.support.compute import find_device, place
+from healsplit_flwr.split.modes import Mode
+from healsplit_flwr.split.refit import RefitSamples
+from healsplit_flwr.support.holding import call_at, fetched, map_at, staying
 from healsplit_flwr.support.issues import ISSUES
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import channel
@@ -38,39 +38,63 @@ S = TypeVar("S", bound=Session)
 
 
 class Run:
-    """The server half, the defense and the current round. The ServerApp's checkpoint is their only store."""
+    """The server half, the defense and the current round. The ServerApp's checkpoint is their only store.
 
-    def __init__(self, settings: MainServerSettings, task: Task, limits: Limits, *, secret: str) -> None:
+    Clients' sessions, replicas and records are with holders: its own, or else those of a `cluster`.
+    """
+
+    def __init__(
+        self,
+        settings: MainServerSettings,
+        task: Task,
+        limits: Limits,
+        *,
+        secret: str,
+        cluster: Cluster | None = None,
+    ) -> None:
         self._settings, self._classes = settings, task.classes
         self._seed, self._seal = derive_seed(settings.seed, secret), Seal(secret)
-        halves = build_halves(settings, task, self._seed, pretrained=False)
-        self._server_half = place(halves.server.eval(), find_device(settings.device))
-        self._validator = BatchValidator(halves.cut_shape, len(task.classes), settings.batch_size, limits)
-        limits.require_batch_fits(settings.batch_size, halves.sample_bytes)
+        self._own = own = Holder(settings, task, limits, self._seed)
+        self._server_half, self._validator, self._refitter = own.server_half, own.validator, own.refitter
+        self.post, self._holders = own.post, cluster.start(own) if cluster else [own]
+        self._seats: dict[str, int] = {}
+        """Each client's holder. It keeps the same one, which may have its deposits."""
+        self._addresses: dict[str, str] = {}
+        self._streamed = 0
         self._defense = Defense(len(task.classes), settings.defense, seed=self._seed)
-        self._refitter = Refitter(self._server_half, may_solve=not settings.warm_start)
         self._round = pb.RoundSpec()
         self._finished: dict[str, Session] = {}
         self._deposits: dict[str, Deposit] = {}
-        self._held_out: dict[str, Deposit] = {}
-        """What the clients of a frozen half deposited, to train on and to be scored on."""
         self._findings: dict[str, pb.Findings] = {}
         self._root: list[Record] | None = None
         self._snapshot: Callable[[], dict[str, Any]] = dict
-        self.sessions: dict[str, Session] = {}
-        """The clients of the open round; empty between rounds."""
+
+    @property
+    def sessions(self) -> dict[str, Session]:
+        """Of the clients that stream to the main server itself."""
+        return self._own.sessions
 
     def open_round(self, spec: pb.RoundSpec) -> dict[str, str]:
-        self._round, self._finished, self._snapshot, self._root = spec, {}, dict, None
-        if not (self._mode.held or spec.evaluate):
-            self._deposits = {}
-        self.sessions = {name: self._new_session(name, spec) for name in spec.clients}
-        return {name: session.token for name, session in self.sessions.items()}
+        self._round, self._snapshot, self._root = spec, dict, None
+        self._finished, self._deposits, holders = {}, {}, self._holders
+        map_at(holders, methodcaller("begin", spec), holders)
+        clients: list[dict[str, NewSession]] = [{} for _ in holders]
+        for name in spec.clients:
+            seat = self._seats.setdefault(name, len(self._seats) % len(holders))
+            clients[seat][name] = self._new_session(name, spec)
+        tokens = [{name: secrets.token_urlsafe(32) for name in own} for own in clients]
+        weights = call_at(holders[0], staying, dict(self._server_half.state_dict()))  # The others fetch them.
+        addresses = map_at(holders, Holder.open, holders, repeat(weights), clients, tokens)
+        self._addresses = {name: addresses[self._seats[name]] for name in spec.clients}
+        return {name: tokens[self._seats[name]][name] for name in spec.clients}
 
     def close_round(self) -> dict[str, pb.Tally]:
-        sessions, self.sessions = self.sessions, {}
-        tallies = {name: copy.deepcopy(session.tally) for name, session in sessions.items()}
-        self._finished = {name: session for name, session in sessions.items() if not tallies[name].failure}
+        self._finished, tallies = {}, {}
+        for closed in map_at(self._holders, methodcaller("close"), self._holders):
+            tallies |= closed.tallies
+            self._finished |= closed.finished
+            self._deposits |= closed.deposits
+        self._streamed += sum(tally.bytes for tally in tallies.values())
         return tallies
 
     def heal(self, clients: Sequence[str], *, substitute: bool) -> pb.HealReport:
@@ -134,7 +158,8 @@ class Run:
                 RefitSamples.whole(named[n].record, times) for n, times in self._undrawn(named).items()
             ]
             seed, held = derive_seed(self._seed, self._round.round), self._mode.held
-            refitted = self._refitter(weights, samples, settings=self._training, seed=seed, held=held)
+            refit = partial(self._refitter, settings=self._training, seed=seed, held=held)
+            refitted = call_at(self._holders[0], refit, weights, samples)
             weights = self._refitter.solved(samples) if solve else refitted
         self._server_half.load_state_dict(weights)
 
@@ -174,7 +199,13 @@ class Run:
         if name == channel.SCORES:
             return assess_sessions(self._finished, self._classes, self._settings.positive_class)
         if name.startswith(channel.REPLICA):
-            return self._finished_session(name.removeprefix(channel.REPLICA), TrainingSession).weights
+            return fetched(
+                self._finished_session(name.removeprefix(channel.REPLICA), TrainingSession).weights
+            )
+        if name == channel.ADDRESSES:
+            return {client: address for client, address in self._addresses.items() if address}
+        if name == channel.USAGE:
+            return self._usage()
         state = self._part(name).state_dict()
         if name == channel.SERVER_HALF:
             return state
@@ -195,29 +226,34 @@ class Run:
             for name, own in sessions.items()
         }
 
-    def _new_session(self, name: str, spec: pb.RoundSpec) -> Session:
+    def _usage(self) -> dict[str, float]:
+        """Since it was last asked. A byte counts once, and for this process if that is at either end."""
+        far = [holder for holder in self._holders if holder is not self._own]
+        own, *others = [self._own.usage(), *map_at(far, Holder.usage, far)]
+        streamed, self._streamed = self._streamed, 0
+        return {
+            "cpu_main_server": own.cpu,
+            "cpu_holders": sum(used.cpu for used in others),
+            "cpu_refit": own.refit + sum(used.refit for used in others),
+            "bytes_main_server": own.bytes + (0 if far else streamed),
+            "bytes_all": own.bytes + streamed + sum(used.bytes for used in others),
+        }
+
+    def _new_session(self, name: str, spec: pb.RoundSpec) -> NewSession:
         if spec.findings:
-            return FindingsSession(self._validator, self._findings.get(name, pb.Findings()))
-        if spec.audit:
-            stores = self._deposits, self._held_out if self._mode.held else {}
-            return AuditSession(self._validator, *(DepositReceiver(self._validator, s, name) for s in stores))
-        new_receiver = partial(RECEIVERS[self._mode.name], self._validator)
-        if spec.evaluate:
-            return EvaluationSession(self._validator, new_receiver(self._held_out, name), self._server_half)
+            return partial(Holder.findings, findings=self._findings.get(name, pb.Findings()))
+        if spec.audit or spec.evaluate:
+            return partial(Holder.audit if spec.audit else Holder.evaluation, name=name)
         # Too few clients are only averaged, whatever earlier rounds showed.
         repairs = spec.repair and len(spec.clients) >= MIN_CLIENTS
-        return TrainingSession(
-            self._validator,
-            new_receiver(self._deposits, name, epochs=self._settings.local_epochs),
-            partial(self._replica_maker(), name),
-            record=spec.record,
-            repairer=self._defense.repairer(name, self._server_half) if repairs else None,
-            observe_only=self._settings.defense.observe_only,
+        repairer = self._defense.repairer(name, self._server_half) if repairs else None
+        return partial(
+            Holder.training, name=name, new_replica=partial(self._replica_maker(), name), repairer=repairer
         )
 
     @property
     def _mode(self) -> type[Mode]:
-        return MODES[pb.RoundSpec.Mode.Name(self._round.mode)]
+        return mode_in(self._round)
 
     @property
     def _training(self) -> TrainingSettings:
@@ -240,11 +276,4 @@ class Run:
         return session
 
     def _replica_maker(self) -> Callable[[str], Replica]:
-        """It must not refer to the run. Sessions hold it, and that cycle would keep a run in memory."""
-        half, settings, seed, spec = self._server_half, self._training, self._seed, self._round
-
-        def make(name: str) -> Replica:
-            own_seed = derive_seed(seed, spec.round, name)
-            return Replica(copy.deepcopy(half), settings, seed=own_seed, proximal_mu=spec.proximal_mu)
-
-        return make
+        return replica_maker(self._server_half, self._training, self._seed, self._round)

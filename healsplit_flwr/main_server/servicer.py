@@ -1,107 +1,90 @@
-"""The gRPC methods. The event loop only waits and checks; all computing happens on worker threads."""
+"""The control calls, which come from the ServerApp and run in order."""
 
 import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeVar
 
-import grpc
-from google.protobuf.message import DecodeError
 from grpc import StatusCode
 from pydantic import TypeAdapter
 
 from healsplit_flwr.config import Limits, MainServerSettings
 from healsplit_flwr.config.sources import parse
-from healsplit_flwr.errors import HealSplitError
-from healsplit_flwr.main_server.authentication import Refusal, presents
+from healsplit_flwr.main_server.authentication import Refusal
+from healsplit_flwr.main_server.exchange import Context, Exchanger, reporting
 from healsplit_flwr.main_server.run import Run
-from healsplit_flwr.main_server.session import Session
+from healsplit_flwr.main_server.stations import Cluster
 from healsplit_flwr.main_server.sums import SumsRun
 from healsplit_flwr.support.state import pack, unpack
-from healsplit_flwr.transport.channel import CLIENT_KEY
 from healsplit_flwr.transport.codec import chunks
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.transport.v1.main_server_pb2_grpc import MainServerServicer
 from healsplit_flwr.types import Task
 
 T = TypeVar("T")
-Context: TypeAlias = grpc.aio.ServicerContext
 log = logging.getLogger(__name__)
 
-_FRAMING_BYTES = 1024
-_UNFINISHED = "its stream broke off or had not ended when the round closed"
 
+class Servicer(Exchanger):
+    """With a `cluster`, its holders take the clients of every run that has replicas."""
 
-class Servicer(MainServerServicer):
-    def __init__(self, limits: Limits, *, secret: str, workers: int) -> None:
-        self._limits, self._secret = limits, secret
+    def __init__(self, limits: Limits, *, secret: str, workers: int, cluster: Cluster | None = None) -> None:
+        super().__init__(limits, lambda: self._run.sessions if self._run else {}, workers=workers)
+        self._secret, self._cluster = secret, cluster
         self._run: Run | None = None
-        self._streams: set[asyncio.Timeout] = set()
-        self._workers = ThreadPoolExecutor(workers)
-        self._controller = ThreadPoolExecutor(1)  # Clients cannot delay control calls, which run in order.
-
-    async def Exchange(self, _requests: Any, context: Context) -> None:
-        async with _reporting(context):
-            name, session = self._admit(context)
-            log.info("stream opened", extra={"fields": {"client": name, "peer": context.peer()}})
-            session.tally.failure = _UNFINISHED
-            try:
-                async with self._until_the_round_closes():
-                    await self._serve(session, context)
-            except Refusal as refusal:
-                session.tally.failure = str(refusal)
-                raise
-            finally:
-                self._workers.submit(session.release)
-                fields = {"client": name, "samples": session.tally.samples, "failure": session.tally.failure}
-                log.info("stream ended", extra={"fields": fields})
+        self._controller = ThreadPoolExecutor(1)  # Clients cannot delay control calls.
 
     async def StartRun(self, spec: pb.RunSpec, context: Context) -> pb.Empty:
         def start() -> Run:
             settings = parse(MainServerSettings, json.loads(spec.settings_json))
-            kind, task = (
-                SumsRun if settings.sends_sums else Run,
-                TypeAdapter(Task).validate_json(spec.task_json),
-            )
-            return kind(settings, task, self._limits, secret=self._secret)
+            task = TypeAdapter(Task).validate_json(spec.task_json)
+            if settings.sends_sums:
+                return SumsRun(settings, task, self._limits, secret=self._secret)
+            return Run(settings, task, self._limits, secret=self._secret, cluster=self._cluster)
 
         self._run = None
-        self._end_streams()
+        self.end_streams()
         self._run = await self._control(context, start)
         log.info("run started")
         return pb.Empty()
 
     async def EndRun(self, _request: pb.Empty, context: Context) -> pb.Empty:
         self._run = None
-        self._end_streams()
+        self.end_streams()
+        if self._cluster:
+            await self._control(context, self._cluster.end)
         log.info("run ended")
         return pb.Empty()
 
     async def Put(self, requests: AsyncIterator[pb.Chunk], context: Context) -> pb.Empty:
+        def put() -> None:
+            self._started().put(name, unpack(data))
+            self._started().post.bytes += len(data)
+
         parts = [chunk async for chunk in requests]
-        await self._control(
-            context, lambda: self._started().put(parts[0].name, unpack(b"".join(part.data for part in parts)))
-        )
+        name, data = parts[0].name, b"".join(part.data for part in parts)
+        await self._control(context, put)
         return pb.Empty()
 
     async def Get(self, request: pb.Name, context: Context) -> None:
-        for chunk in chunks(
-            request.name, await self._control(context, lambda: pack(self._started().get(request.name)))
-        ):
+        def get() -> bytes:
+            data = pack(self._started().get(request.name))
+            self._started().post.bytes += len(data)
+            return data
+
+        for chunk in chunks(request.name, await self._control(context, get)):
             await context.write(chunk)
 
     async def OpenRound(self, spec: pb.RoundSpec, context: Context) -> pb.Tokens:
         tokens = await self._control(context, lambda: self._started().open_round(spec))
-        self._end_streams()
+        self.end_streams()
         log.info("round opened", extra={"fields": {"round": spec.round, "evaluation": spec.evaluate}})
         return pb.Tokens(tokens=tokens)
 
     async def CloseRound(self, _request: pb.Empty, context: Context) -> pb.Tallies:
         tallies = await self._control(context, lambda: self._started().close_round())
-        self._end_streams()
+        self.end_streams()
         return pb.Tallies(tallies=tallies)
 
     async def Heal(self, request: pb.HealRequest, context: Context) -> pb.HealReport:
@@ -121,86 +104,11 @@ class Servicer(MainServerServicer):
             context, lambda: self._started().audit(request.clients, labels=not request.withhold_labels)
         )
 
-    def _admit(self, context: Context) -> tuple[str, Session]:
-        metadata = tuple(context.invocation_metadata() or ())
-        name = dict(metadata).get(CLIENT_KEY, b"").decode(errors="replace")
-        session = self._run.sessions.get(name) if self._run else None
-        if session is None or not presents(metadata, session.token):
-            raise Refusal(StatusCode.UNAUTHENTICATED, "the token is not this client's for the open round")
-        identity = context.auth_context()
-        if "x509_pem_cert" in identity and list(identity.get("x509_common_name", ())) != [name.encode()]:
-            raise Refusal(
-                StatusCode.UNAUTHENTICATED, "the token was issued to another site than the certificate"
-            )
-        if session.taken:
-            raise Refusal(StatusCode.UNAUTHENTICATED, "the token has already been used")
-        if len(self._streams) >= self._limits.streams:
-            session.tally.failure = f"the limit of {self._limits.streams} open streams was reached"
-            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, session.tally.failure)
-        session.taken = True
-        return name, session
-
-    async def _serve(self, session: Session, context: Context) -> None:
-        loop, idle = asyncio.get_running_loop(), self._limits.idle_seconds
-        try:
-            while (data := await asyncio.wait_for(context.read(), idle)) is not grpc.aio.EOF:
-                answer = await loop.run_in_executor(self._workers, _answer, session, data)
-                await asyncio.wait_for(context.write(answer), idle)
-            # A stream that broke also reads as ended. Only one that can still be written to has finished.
-            await asyncio.wait_for(context.write(pb.Gradient()), idle)
-            await loop.run_in_executor(self._workers, session.finish)
-        except TimeoutError:
-            raise Refusal(StatusCode.DEADLINE_EXCEEDED, f"its stream was idle for {idle:g} seconds") from None
-        except grpc.aio.InternalError:
-            raise Refusal(StatusCode.CANCELLED, _UNFINISHED) from None
-        except OSError as error:
-            reason = f"the main server cannot store its samples: {error.strerror}"
-            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, reason) from None
-
-    @asynccontextmanager
-    async def _until_the_round_closes(self) -> AsyncIterator[None]:
-        """Merely cancelling a call's task would send no status, and leave its client waiting."""
-        try:
-            async with asyncio.timeout(None) as deadline:
-                self._streams.add(deadline)
-                try:
-                    yield
-                finally:
-                    self._streams.discard(deadline)
-        except TimeoutError:
-            raise Refusal(StatusCode.ABORTED, "its stream had not ended when the round closed") from None
-
-    def _end_streams(self) -> None:
-        while self._streams:
-            self._streams.pop().reschedule(0)
-
     def _started(self) -> Run:
         if self._run is None:
             raise Refusal(StatusCode.ABORTED, "no run has been started since this server came up")
         return self._run
 
     async def _control(self, context: Context, work: Callable[[], T]) -> T:
-        async with _reporting(context):
+        async with reporting(context):
             return await asyncio.get_running_loop().run_in_executor(self._controller, work)
-
-
-def _answer(session: Session, data: bytes) -> pb.Gradient:
-    if len(data) > (most := session.batch_bytes + _FRAMING_BYTES):
-        raise Refusal(StatusCode.RESOURCE_EXHAUSTED, f"a batch of this run takes at most {most:,} bytes")
-    try:
-        batch = pb.Batch.FromString(data)
-    except DecodeError:
-        raise Refusal(StatusCode.INVALID_ARGUMENT, "it sent a message that is not a batch") from None
-    return session.answer(batch)
-
-
-@asynccontextmanager
-async def _reporting(context: Context) -> AsyncIterator[None]:
-    """Turn an expected failure into the call's status."""
-    try:
-        yield
-    except (Refusal, HealSplitError) as error:
-        log.warning("call refused", extra={"fields": {"peer": context.peer(), "reason": str(error)}})
-        await context.abort(
-            error.code if isinstance(error, Refusal) else StatusCode.INVALID_ARGUMENT, str(error)
-        )

@@ -1,6 +1,5 @@
 """One client's place in one round: its token, its replica and what it sent."""
 
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -29,16 +28,20 @@ from healsplit_flwr.types import Record, Weights
 class Session:
     """Checks and counts a client's batches. `answer` and `finish` run on worker threads."""
 
+    token: str
     _drawn = False
     """Whether it takes the round's random draw of the client's samples, and not all of them."""
 
     def __init__(self, validator: BatchValidator, receiver: Receiver) -> None:
-        self.token = secrets.token_urlsafe(32)
         self.taken = False
         self.batch_bytes = receiver.rows * (validator.sample_bytes + 2 * torch.int64.itemsize)
         self.tally = pb.Tally(failure="it never reached the main server")
         self._validator, self._receiver = validator, receiver
         self._busy = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """From a holder in another process, the main server gets only the results."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def answer(self, batch: pb.Batch) -> pb.Gradient:
         with self._working():

@@ -4,6 +4,7 @@ import tempfile
 
 from safetensors.torch import load_file, save
 
+from healsplit_flwr.support.holding import staying
 from healsplit_flwr.types import Weights
 
 
@@ -13,4 +14,4 @@ def spilled(weights: Weights) -> Weights:
         # Copies, because safetensors refuses tied and strided tensors.
         file.write(save({name: value.contiguous().clone() for name, value in weights.items()}))
         file.flush()
-        return load_file(f"/dev/fd/{file.fileno()}")
+        return staying(load_file(f"/dev/fd/{file.fileno()}"))

@@ -10,6 +10,7 @@ from torch import Tensor
 from healsplit_flwr.aggregation.weights import MAX_MAGNITUDE
 from healsplit_flwr.defense.sums import Combiner, Request, shapes
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.main_server.holder import NewSession
 from healsplit_flwr.main_server.receivers import StreamReceiver
 from healsplit_flwr.main_server.run import Run
 from healsplit_flwr.main_server.session import Session
@@ -89,10 +90,10 @@ class SumsRun(Run):
             self._combiner.load_state_dict(state["state"])
         return None
 
-    def _new_session(self, name: str, spec: pb.RoundSpec) -> Session:
+    def _new_session(self, name: str, spec: pb.RoundSpec) -> NewSession:
         if name not in self._requests:
             raise HealSplitError(f"nothing is asked of {name!r}")
-        return SumsSession(self._validator, self._requests[name], self._part_of_budget)
+        return lambda holder: SumsSession(holder.validator, self._requests[name], self._part_of_budget)
 
     def _wanted(self) -> dict[str, Request]:
         return combiner.closing() if (combiner := self._begun()).done else combiner.requests()

@@ -1,7 +1,7 @@
 """What stands between a strategy and the grid in a simulation: it casts the clients and keeps the truth."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,7 +22,8 @@ from healsplit_flwr.split.loss import task_loss
 from healsplit_flwr.strategy.federation import CLIENT, SERVER
 from healsplit_flwr.strategy.replies import EXPIRED, cause_of
 from healsplit_flwr.support.seeds import generator
-from healsplit_flwr.transport import messages, polling, sums
+from healsplit_flwr.transport import channel, messages, polling, sums
+from healsplit_flwr.transport.control import Control
 from healsplit_flwr.types import Task, Weights
 
 _REGISTRATION_SECONDS = 300
@@ -55,12 +56,19 @@ class Simulation:
 
     patience = 0.0
 
-    def __init__(self, plan: Plan, main_server: str) -> None:
+    def __init__(self, plan: Plan, control: Control, relay: Callable[[str], str]) -> None:
+        """`relay` gives the way to an address over the clients' link."""
         assert plan.population
-        self._plan, self._population, self._main_server = plan, plan.population, main_server
+        self._plan, self._population, self._control, self._relay = plan, plan.population, control, relay
         self.roster = SimulatedRoster(list(plan.population.shards))
         self.truth: Truth | None = {}
-        self.effort: dict[str, float] = {}
+        self._effort: dict[str, float] = {}
+        self._asked = time.process_time()
+
+    def effort(self) -> dict[str, float]:
+        began, self._asked = self._asked, time.process_time()
+        servers = {f"work.{name}": used for name, used in self._control.get(channel.USAGE).items()}
+        return self._effort | servers | {"work.cpu_coordinator": self._asked - began}
 
     def round_trips(self, grid: Grid, task: Task) -> dict[str, float]:
         return dict.fromkeys(self.roster.names, self._plan.settings.link.round_trip_ms)
@@ -72,8 +80,10 @@ class Simulation:
         training = kind in (MessageType.TRAIN, sums.EXCHANGE)
         audited = kind in (messages.AUDIT, sums.OPINION)
         attackers = population.active(read[0].round) if training or audited else ()
+        holders = self._control.get(channel.ADDRESSES)  # A real site refuses a role, and so any address.
         for message, order in zip(orders, read, strict=True):
-            role = messages.Role(main_server=self._main_server, shard=population.shards[order.client])
+            address = self._relay(holders.get(order.client) or self._control.endpoint.address)
+            role = messages.Role(main_server=address, shard=population.shards[order.client])
             if order.client in attackers:
                 role.attack, role.defense = settings.only(AttackSettings), settings.defense
                 role.colluders = tuple(population.shards[name] for name in attackers)
@@ -92,7 +102,7 @@ class Simulation:
             answered = {senders[r.metadata.reply_to_message_id]: r for r in replies if r.has_content()}
             truth = {name: _take_truth(answered.get(name)) for name in attackers}
             self.truth = truth if self._plan.knows_poison else None
-            self.effort = _take_effort(answered.values())
+            self._effort = _take_effort(answered.values())
             self._collude(answered, read[0].round, weights)
         return replies
 
@@ -164,6 +174,7 @@ def _take_effort(replies: Iterable[Message]) -> dict[str, float]:
     return {
         "work.client": sum(effort["busy"] for effort in efforts),
         "work.waiting": sum(effort["waited"] for effort in efforts),
+        "work.cpu_clients": sum(effort["cpu"] for effort in efforts),
         "work.workers": len({(effort["host"], effort["worker"]) for effort in efforts}),
         "work.hosts": len({effort["host"] for effort in efforts}),
     }

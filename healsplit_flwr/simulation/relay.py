@@ -16,8 +16,8 @@ _SLICE_SECONDS = 0.01
 
 
 @contextmanager
-def relayed(address: str, link: Link) -> Iterator[str]:
-    """Yield an address on the same host that leads to `address` over `link`."""
+def relayed(address: str, link: Link, own_host: str = "127.0.0.1") -> Iterator[str]:
+    """Yield an address on `own_host` that leads to `address` over `link`."""
     if link == Link():
         yield address
         return
@@ -27,7 +27,8 @@ def relayed(address: str, link: Link) -> Iterator[str]:
     async def serve() -> None:
         try:
             target = host.strip("[]"), int(port)
-            server = await asyncio.start_server(partial(_connect, target, link), target[0], 0, limit=_CHUNK)
+            connect = partial(_connect, target, link)
+            server = await asyncio.start_server(connect, own_host.strip("[]"), 0, limit=_CHUNK)
         except OSError as error:
             ready.set_exception(error)
             return
@@ -41,7 +42,7 @@ def relayed(address: str, link: Link) -> Iterator[str]:
     thread.start()
     own_port, loop, stop = ready.result()
     try:
-        yield f"{host}:{own_port}"
+        yield f"{own_host}:{own_port}"
     finally:
         loop.call_soon_threadsafe(stop.set)
         thread.join()

@@ -22,7 +22,7 @@ from healsplit_flwr.types import Samples
 
 def train(content: RecordDict, gate: Gate, own: Samples | None = None) -> RecordDict:
     """Train on `own` samples, or else on this client's share of the data set that the order names."""
-    started, client = time.perf_counter(), prepare(content, gate, own)
+    started, cpu, client = time.perf_counter(), time.process_time(), prepare(content, gate, own)
     order = client.order
     seed = derive_seed(order.settings.seed, order.round, order.client)
     done = SENDERS[order.mode].train(client, seed)
@@ -35,9 +35,8 @@ def train(content: RecordDict, gate: Gate, own: Samples | None = None) -> Record
             reply[messages.TRUTH] = ConfigRecord({"rows": [*done.poison], "labels": [*done.poison.values()]})
         # A worker's parent is the daemon of its Ray node.
         host, busy = f"{socket.gethostname()}/{os.getppid()}", time.perf_counter() - started - done.waited
-        reply[messages.EFFORT] = ConfigRecord(
-            {"host": host, "worker": os.getpid(), "busy": busy, "waited": done.waited}
-        )
+        seconds = {"busy": busy, "waited": done.waited, "cpu": time.process_time() - cpu}
+        reply[messages.EFFORT] = ConfigRecord({"host": host, "worker": os.getpid(), **seconds})
     return reply
 
 

@@ -2,8 +2,10 @@
 
 import copy
 import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import getitem
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +16,7 @@ from healsplit_flwr.models.frozen import content_key
 from healsplit_flwr.models.hub.halves import is_linear_head
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.linear import solve_head
+from healsplit_flwr.support.holding import map_at
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record, Weights
 
@@ -47,6 +50,8 @@ class Refitter:
     def __init__(self, server_half: nn.Module, *, may_solve: bool = True) -> None:
         self._half, self._solves = server_half, may_solve and is_linear_head(server_half)
         self._solution: tuple[bytes, Weights] = b"", {}
+        self.cpu_seconds = 0.0
+        """Its steps follow one another, so more machines do not shorten this part of a round."""
 
     def __call__(
         self,
@@ -60,11 +65,13 @@ class Refitter:
         """A linear head moves halfway to its best fit. Any other half trains briefly."""
         if not (parts := [part for part in parts if len(part.rows) and part.weight]):
             return start
+        began = time.thread_time()
         if held and self._solves:
             weights = {name: start[name].lerp(value, 0.5) for name, value in self.solved(parts).items()}
         else:
             rate = (_HELD_RATE if held else _LEARNING_RATE) * settings.learning_rate
             weights = self._trained(start, parts, settings.only(TrainingSettings, learning_rate=rate), seed)
+        self.cpu_seconds += time.thread_time() - began
         return start if find_defect(weights, start) else weights
 
     def solved(self, parts: Sequence[RefitSamples]) -> Weights:
@@ -95,7 +102,8 @@ class Refitter:
         for number, stretch in enumerate(batches.tensor_split(2 * _AVERAGED), 1 - _AVERAGED):
             for batch in stretch.tolist():
                 chosen = [places[place] for place in batch]
-                smashed = torch.stack([record.smashed[row] for record, row in chosen])
+                stores = [record.smashed for record, _ in chosen]
+                smashed = torch.stack(map_at(stores, getitem, stores, [row for _, row in chosen]))
                 replica.train_on(smashed, torch.stack([record.labels[row] for record, row in chosen]))
             if number > 0:
                 mean = {

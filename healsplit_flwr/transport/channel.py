@@ -26,6 +26,7 @@ DEFENSE_NETWORKS = "defense-networks"
 ROOT = "root"
 SNAPSHOT, SCORES = "snapshot", "scores"
 REPLICA = "replica/"
+ADDRESSES, USAGE = "addresses", "usage"
 
 _PROBES = 10
 HANDSHAKE_SECONDS = 5

@@ -31,7 +31,7 @@ class Sites:
     truth, patience, names = None, 0, SITES
 
     def __init__(self, server):
-        self.server, self.roster, self.effort, self.seen, self.refusals = server, self, {}, [], []
+        self.server, self.roster, self.effort, self.seen, self.refusals = server, self, dict, [], []
         self.batches, self.replies, self.orders = defaultdict(list), defaultdict(list), []
         LocalGrid()
 

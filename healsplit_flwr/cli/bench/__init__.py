@@ -25,6 +25,7 @@ class Measure(StrEnum):
     MEMORY = "memory"
     DETECTION = "detection"
     DEPLOYMENT = "deployment"
+    HOLDERS = "holders"
 
 
 # Five rounds hold one training of the defense's networks, as every five rounds of a long run do.
@@ -41,7 +42,9 @@ _DEFAULTS: dict[Measure, dict[str, Any]] = {
     },
     Measure.CLIENTS: {"clients": 1000, "rounds": 2},
     Measure.START_UP: _SMALL | {"rounds": 1},
+    Measure.HOLDERS: {"model": "resnet18", "clients": 32, "rounds": 2, "attack": "none"},
 }
+_ALL = Measure.SPEED, Measure.LINK, Measure.CLIENTS, Measure.START_UP
 
 
 @with_settings
@@ -61,11 +64,11 @@ def bench(
     usual = {} if measure in (Measure.WHOLE_RUN, Measure.SECOND_RUN) else _USUAL
     chosen = {
         one: load_settings(usual, _SMALL if deployment else _DEFAULTS.get(one, {}), *layers)
-        for one in (_DEFAULTS if measure == Measure.ALL else [measure])
+        for one in (_ALL if measure == Measure.ALL else [measure])
     }
     check_choices(first := next(iter(chosen.values())))
     path, figures = fresh_path(first.out), dict[str, Any]()
-    from healsplit_flwr.cli.bench import overhead, scale, speed
+    from healsplit_flwr.cli.bench import holders, overhead, scale, speed
     from healsplit_flwr.coordinator.plan import plan_simulation
 
     measurers = {
@@ -77,6 +80,7 @@ def bench(
         Measure.MEMORY: scale.memory,
         Measure.DETECTION: scale.detection,
         Measure.START_UP: overhead.start_up,
+        Measure.HOLDERS: holders.main_server_shares,
     }
     for settings in () if deployment else chosen.values():
         plan_simulation(settings, progress=True)

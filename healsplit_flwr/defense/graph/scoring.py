@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from healsplit_flwr.defense.graph.features import JointSpace, RawSpace, Space
 from healsplit_flwr.defense.graph.tas import Pool, Scorer, Scores, UniformScorer, WitnessScorer
 from healsplit_flwr.defense.graph.threshold import adaptive_threshold
 from healsplit_flwr.support.compute import device_of, in_parallel
+from healsplit_flwr.support.holding import call_at, map_at
 from healsplit_flwr.types import Record
 
 ROOT = ""
@@ -50,24 +52,27 @@ class RoundGraph:
         )
         sizes = torch.tensor([len(record) for record in panel.values()])
         labels = torch.cat([record.labels for record in panel.values()])
-        self._pooled = dict(zip(panel, self._features.pool.split(sizes.tolist()), strict=True))
+        pool, self._features.pool = self._features.pool, self._features.pool[:0]  # The space may travel.
+        self._pooled = dict(zip(panel, pool.split(sizes.tolist()), strict=True))
         owners = torch.arange(len(panel)).repeat_interleave(sizes)
         self._scorer = scorer(
-            Pool(self._features.pool, labels, owners, device_of(server_half), self._owners.get(ROOT, -1)),
+            Pool(pool, labels, owners, device_of(server_half), self._owners.get(ROOT, -1)),
             classes,
             settings,
         )
 
     def score(self, name: str, record: Record) -> Scores:
-        return self._scorer(self._features(record.smashed), record.labels, self._owners.get(name, -1))
+        features = call_at(record.smashed, self._features, record.smashed)
+        return self._scorer(features, record.labels, self._owners.get(name, -1))
 
     def probe(self, records: Mapping[str, Record], rows: Mapping[str, Tensor]) -> dict[str, Probe]:
         """Score each client's `rows`, which start with what it gave to the pool, if anything."""
-        features = {}
-        for name, chosen in rows.items():  # One at a time, because reading the server half hooks into it.
-            known = self._pooled.get(name, self._features.pool[:0])[: len(chosen)]
-            rest = records[name].smashed[chosen[len(known) :]]
-            features[name] = torch.cat([known, self._features(rest)]) if len(rest) else known
+        features = {n: self._pooled.get(n, self._features.pool)[: len(own)] for n, own in rows.items()}
+        rest = {n: own[len(features[n]) :] for n, own in rows.items() if len(own) > len(features[n])}
+        held = [records[name].smashed for name in rest]
+        # One at a time at each holder, because reading the server half hooks into it.
+        read = map_at(held, partial(_features_of, self._features), held, rest.values())
+        features |= {name: torch.cat([features[name], own]) for name, own in zip(rest, read, strict=True)}
 
         def score(name: str) -> Probe:
             labels = records[name].labels[rows[name]]
@@ -79,6 +84,10 @@ class RoundGraph:
             )
 
         return dict(zip(rows, in_parallel(score, rows), strict=True))
+
+
+def _features_of(space: Space, smashed: Tensor, rows: Tensor) -> Tensor:
+    return space(smashed[rows])
 
 
 @dataclass(frozen=True)

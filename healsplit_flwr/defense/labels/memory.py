@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from healsplit_flwr.defense.labels.soft_labels import SoftLabels
 from healsplit_flwr.defense.labels.tables import site_table
 from healsplit_flwr.defense.screening.submission import Submission, marked, screen_round
 from healsplit_flwr.models.base import PRETRAINED
+from healsplit_flwr.support.holding import call_at
 from healsplit_flwr.types import Deposit, Record
 
 _PERIOD = 4
@@ -92,7 +94,8 @@ class LabelMemory:
         first, rest = self._first_teachers(records), {}
         for name, record in (held_out or {}).items():
             noisy = bool(screened[name].corrupt.any())
-            sound = marked(Submission.of(name, record, None, seed=seed), screen, _PROBE, noisy=noisy).sound
+            own, mark = Submission.of(name, record, None, seed=seed), partial(marked, noisy=noisy)
+            sound = call_at(record.smashed, mark, own, screen, _PROBE).sound
             rest[name] = SiteSamples(record, sound)
         return {
             name: SiteSamples(own.sent, own.sound, name not in self.distrusted, name in first, rest.get(name))

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from healsplit_flwr.defense.graph.features import MAX_WIDTH, narrowed, raw_view, trunk_features
 from healsplit_flwr.defense.labels.estimate import Estimate, estimate
+from healsplit_flwr.support.holding import map_at
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record
 
@@ -57,16 +59,9 @@ def form_opinions(
     extra: Extra | None = None,
 ) -> Opinions:
     """If there are too many samples, the large sites' take turns beside all of the small sites'."""
-
-    def embed(smashed: Tensor) -> Tensor:
-        if smashed.ndim == 2 and not deep:  # No label has touched these vectors, so they count as they are.
-            return narrowed(smashed, seed)
-        views = [narrowed(trunk_features(server_half, smashed), seed)]
-        views += [raw_view(smashed, seed)] if smashed[0].numel() <= MAX_WIDTH else []
-        return torch.cat([functional.normalize(view) for view in views], 1)
-
+    embed = partial(_embedded, server_half, deep, seed)
     parts, sizes = list(sites.values()), [len(site.record) for site in sites.values()]
-    room = MOST_VALUES // (embed(parts[0].record.smashed[:1]).shape[1] + 8 * classes)
+    room = MOST_VALUES // (embed(parts[0].record.smashed, torch.arange(1)).shape[1] + 8 * classes)
     turns = [1 if sum(sizes) <= room else -(-size // max(1, room // len(sizes))) for size in sizes]
     records = [(number, part.record) for number, part in enumerate(parts)]
     records += [(number, part.held_out.record) for number, part in enumerate(parts) if part.held_out]
@@ -74,7 +69,10 @@ def form_opinions(
     for turn in reversed(range(max(turns))):
         taken = [torch.arange(len(record))[turn % turns[n] :: turns[n]] for n, record in records]
         chosen = [(*owned, rows) for owned, rows in zip(records, taken, strict=True) if len(rows)]
-        features = torch.cat([embed(r.smashed[b]) for _, r, rows in chosen for b in rows.split(_BLOCK)])
+        held, blocks = zip(
+            *((r.smashed, b) for _, r, rows in chosen for b in rows.split(_BLOCK)), strict=True
+        )
+        features = torch.cat(map_at(held, embed, held, blocks))
         labels = torch.cat([record.labels[rows] for _, record, rows in chosen])
         owners = torch.cat([torch.full_like(rows, number) for number, _, rows in chosen])
         masks = torch.cat([own[rows] for own, rows in zip(roles, taken, strict=False)])
@@ -88,6 +86,15 @@ def form_opinions(
     for (number, _), result in zip(records[len(parts) :], results[len(parts) :], strict=True):
         results[number] = torch.cat([results[number], result])
     return Opinions(dict(zip(sites, results, strict=False)), found)
+
+
+def _embedded(server_half: nn.Module, deep: bool, seed: int, held: Tensor, rows: Tensor) -> Tensor:
+    smashed = held[rows]
+    if smashed.ndim == 2 and not deep:  # No label has touched these vectors, so they count as they are.
+        return narrowed(smashed, seed)
+    views = [narrowed(trunk_features(server_half, smashed), seed)]
+    views += [raw_view(smashed, seed)] if smashed[0].numel() <= MAX_WIDTH else []
+    return torch.cat([functional.normalize(view) for view in views], 1)
 
 
 def _roles(sites: list[SiteSamples], seed: int) -> list[Tensor]:

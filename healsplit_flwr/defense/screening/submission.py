@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import getitem
 
 import torch
 from torch import Tensor
 
 from healsplit_flwr.defense.repair import Repairs
 from healsplit_flwr.defense.screening.corruption import POOL, Screen
-from healsplit_flwr.support.compute import in_parallel
+from healsplit_flwr.support.holding import map_at, rows_of
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record
 
@@ -55,15 +56,21 @@ class Submission:
         return _is_notable(self.corrupt & self.repairs.kept)
 
 
+def part_of(record: Record, rows: Tensor) -> Record:
+    """`record.take(rows)`, for work that is done at the record's holder."""
+    return Record(rows_of(record.smashed, rows), record.labels[rows])
+
+
 def screen_round(
     submissions: Mapping[str, Submission], *, probe_size: int, seed: int
 ) -> tuple[dict[str, Submission], Screen | None]:
     """Fit the round's screen, and mark the corrupt samples of each client whose probe shows some."""
     quota = max(1, POOL // len(submissions))
-    pools = [submission.sent.smashed[submission.shuffled[:quota]] for submission in submissions.values()]
+    held = [submission.sent.smashed for submission in submissions.values()]
+    pools = map_at(held, getitem, held, [submission.shuffled[:quota] for submission in submissions.values()])
     screen = Screen.fit(pools, seed=seed)
     mark = partial(marked, screen=screen, probe_size=probe_size)
-    return dict(zip(submissions, in_parallel(mark, submissions.values()), strict=True)), screen
+    return dict(zip(submissions, map_at(held, mark, submissions.values(), threads=True), strict=True)), screen
 
 
 def marked(

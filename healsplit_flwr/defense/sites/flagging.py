@@ -8,7 +8,9 @@ from torch import Tensor
 
 from healsplit_flwr.aggregation.weights import median
 from healsplit_flwr.defense.graph.scoring import RoundScores
+from healsplit_flwr.defense.screening.submission import part_of
 from healsplit_flwr.defense.sites.judge import Suspicion
+from healsplit_flwr.support.holding import map_at
 from healsplit_flwr.types import Record
 
 _SEARCH_BLOCK = 2048
@@ -62,14 +64,15 @@ def find(
         tas[unscored & flagged] = 0
         wanted = shuffled[(unscored & ~flagged)[shuffled]]
         for block in wanted.split(_SEARCH_BLOCK) if len(wanted) else ():
-            tas[block] = scored.graph.score(name, record.take(block)).tas
+            tas[block] = scored.graph.score(name, part_of(record, block)).tas
         flagged |= tas < scored.threshold
     return SiteScores(shuffled, tas[shuffled], flagged[shuffled], vouched, suspicion)
 
 
 def outsized(records: Mapping[str, Record], factor: float) -> dict[str, Suspicion]:
     """One huge sample wrecks a replica without making its client stand out, so every sample is measured."""
-    norms = {name: record.smashed.flatten(1).norm(dim=1) for name, record in records.items()}
+    held = [record.smashed for record in records.values()]
+    norms = dict(zip(records, map_at(held, _norms, held), strict=True))
     usual = median(torch.stack([values.quantile(0.9) for values in norms.values()]))
     huge = {name: (values > factor * usual) & (usual > 0) for name, values in norms.items()}
     return {
@@ -81,3 +84,7 @@ def outsized(records: Mapping[str, Record], factor: float) -> dict[str, Suspicio
         for name, rows in huge.items()
         if rows.any()
     }
+
+
+def _norms(smashed: Tensor) -> Tensor:
+    return smashed.flatten(1).norm(dim=1)

@@ -7,11 +7,13 @@ can carry a replica far. At an ordinary client's weight and reach, the guard bou
 import copy
 import statistics
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import nn
 
 from healsplit_flwr.split.loss import task_loss
+from healsplit_flwr.support.holding import map_at
 from healsplit_flwr.support.seeds import generator, seeded
 from healsplit_flwr.types import Record, Weights
 
@@ -24,7 +26,6 @@ _SLACK = 0.1
 """Near zero, a ratio of losses is mostly noise."""
 
 
-@torch.no_grad()
 def failing_sites(
     server_half: nn.Module,
     allowances: Mapping[str, float],
@@ -44,13 +45,15 @@ def failing_sites(
         name: torch.randint(len(records[name]), (_SAMPLES // len(peers),), generator=rng) for name in peers
     }
     parts = [records[name].take(rows[name]) for name in peers]
-    smashed, labels = torch.cat([p.smashed for p in parts]), torch.cat([p.labels for p in parts])
+    held = [replicas[name] for name in (*peers, *large)]
+    losses = map_at(held, partial(_loss, server_half, Record.joined(parts), seed), held)
+    bar = _TOLERANCE * statistics.median(losses[: len(peers)]) + _SLACK
+    return [name for name, loss in zip(large, losses[len(peers) :], strict=True) if not loss <= bar]
+
+
+@torch.no_grad()
+def _loss(server_half: nn.Module, samples: Record, seed: int, replica: Weights) -> float:
     half = copy.deepcopy(server_half).train()  # Running statistics take the median, so they do not count.
-
-    def loss(name: str) -> float:
-        half.load_state_dict({key: value.clone() for key, value in replicas[name].items()})
-        with seeded(seed, "vetting"):
-            return float(task_loss(half(smashed), labels))
-
-    bar = _TOLERANCE * statistics.median(map(loss, peers)) + _SLACK
-    return [name for name in large if not loss(name) <= bar]
+    half.load_state_dict({key: value.clone() for key, value in replica.items()})
+    with seeded(seed, "vetting"):
+        return float(task_loss(half(samples.smashed.clone()), samples.labels))
