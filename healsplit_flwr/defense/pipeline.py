@@ -33,7 +33,7 @@ from healsplit_flwr.defense.substitution.replacing import replace_flagged
 from healsplit_flwr.defense.substitution.suppliers import PluginSupplier, Resampler, Supplier
 from healsplit_flwr.defense.variance import gradient_variance
 from healsplit_flwr.support.compute import device_of, is_placed, place
-from healsplit_flwr.support.holding import call_at, fetched, staying
+from healsplit_flwr.support.holding import call_at, staying
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.types import Deposit, Record, Weights
 
@@ -162,7 +162,7 @@ class Defense:
             count for name, count in healing.substitutes.items() if cases[name].replica_fault is None
         )
         conclude(healing)
-        return fetched(weights)
+        return weights
 
     def _correct(self, healing: Healing, suspects_too: bool) -> dict[str, Record]:
         """Apply the soft labels to plain records. Return the suspects' flagged samples that they rescue."""

@@ -54,7 +54,8 @@ class Actors:
 
     def __call__(self) -> list[_Link]:
         if not self._links:
-            ray.init(self._address, ignore_reinit_error=True)
+            os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # Or Ray logs a warning.
+            ray.init(self._address, ignore_reinit_error=True, logging_level="error")
             places = self._places()
             self._links = [self._start(*place) for place in islice(cycle(places), self._count or len(places))]
         return self._links
@@ -65,11 +66,12 @@ class Actors:
         return [*gpus] if self._gpus and gpus else [(node, None) for node in nodes if nodes[node].get("CPU")]
 
     def _start(self, node: str, gpu: int | None) -> _Link:
-        """It reserves nothing: Flower's workers have taken all, and wait while their replicas compute."""
+        """It reserves no CPU or GPU: Flower's workers have taken all, and wait while replicas compute."""
         variables = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
         variables["RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"] = "1"
         actor = ray.remote(StationActor).options(
             num_cpus=0,
+            memory=2**20,  # Ray would put an actor that asks for nothing on a random node.
             max_concurrency=_CALLS_AT_ONCE,
             max_restarts=-1,
             max_task_retries=_RETRIES,

@@ -75,9 +75,11 @@ class Holder:
         if not (mode_in(spec).held or spec.evaluate):
             self._deposits = {}
 
-    def open(self, weights: Weights, clients: Mapping[str, NewSession], tokens: Mapping[str, str]) -> str:
-        """Return its address."""
+    def load(self, weights: Weights) -> None:
         self.server_half.load_state_dict(fetched(weights))
+
+    def open(self, clients: Mapping[str, NewSession], tokens: Mapping[str, str]) -> str:
+        """Return its address."""
         sessions = {name: new_session(self) for name, new_session in clients.items()}
         for name, session in sessions.items():
             session.token = tokens[name]

@@ -26,13 +26,13 @@ from healsplit_flwr.main_server.stations import Cluster
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.modes import Mode
 from healsplit_flwr.split.refit import RefitSamples
-from healsplit_flwr.support.holding import call_at, fetched, map_at, staying
+from healsplit_flwr.support.holding import Far, call_at, fetched, map_at, staying
 from healsplit_flwr.support.issues import ISSUES
 from healsplit_flwr.support.seeds import derive_seed
 from healsplit_flwr.transport import channel
 from healsplit_flwr.transport.findings import to_message
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
-from healsplit_flwr.types import Deposit, Record, Task
+from healsplit_flwr.types import Deposit, Record, Task, Weights
 
 S = TypeVar("S", bound=Session)
 
@@ -56,7 +56,8 @@ class Run:
         self._seed, self._seal = derive_seed(settings.seed, secret), Seal(secret)
         self._own = own = Holder(settings, task, limits, self._seed)
         self._server_half, self._validator, self._refitter = own.server_half, own.validator, own.refitter
-        self.post, self._holders = own.post, cluster.start(own) if cluster else [own]
+        self._far = cluster.start(own) if cluster else []
+        self.post, self._holders = own.post, self._far or [own]
         self._seats: dict[str, int] = {}
         """Each client's holder. It keeps the same one, which may have its deposits."""
         self._addresses: dict[str, str] = {}
@@ -83,8 +84,7 @@ class Run:
             seat = self._seats.setdefault(name, len(self._seats) % len(holders))
             clients[seat][name] = self._new_session(name, spec)
         tokens = [{name: secrets.token_urlsafe(32) for name in own} for own in clients]
-        weights = call_at(holders[0], staying, dict(self._server_half.state_dict()))  # The others fetch them.
-        addresses = map_at(holders, Holder.open, holders, repeat(weights), clients, tokens)
+        addresses = map_at(holders, Holder.open, holders, clients, tokens)
         self._addresses = {name: addresses[self._seats[name]] for name in spec.clients}
         return {name: tokens[self._seats[name]][name] for name in spec.clients}
 
@@ -125,7 +125,7 @@ class Run:
             deposits=deposits,
         )
         weights = self._defense.aggregate(healed, records, replicas, self._server_half)
-        self._server_half.load_state_dict(weights)
+        self._adopt(weights)
         verdicts = {
             name: pb.Verdict(**vars(v), allowance=healed.allowances[name])
             for name, v in healed.verdicts.items()
@@ -161,7 +161,7 @@ class Run:
             refit = partial(self._refitter, settings=self._training, seed=seed, held=held)
             refitted = call_at(self._holders[0], refit, weights, samples)
             weights = self._refitter.solved(samples) if solve else refitted
-        self._server_half.load_state_dict(weights)
+        self._adopt(weights)
 
     def audit(self, clients: Sequence[str], *, labels: bool = True) -> pb.AuditReport:
         sessions = {name: self._finished_session(name, AuditSession) for name in clients}
@@ -206,16 +206,24 @@ class Run:
             return {client: address for client, address in self._addresses.items() if address}
         if name == channel.USAGE:
             return self._usage()
-        state = self._part(name).state_dict()
         if name == channel.SERVER_HALF:
-            return state
-        return self._seal.close(state, history=name == channel.DEFENSE_HISTORY)
+            return self._server_half.state_dict()
+        return self._seal.close(self._part(name).state_dict(), history=name == channel.DEFENSE_HISTORY)
 
     def put(self, name: str, state: Any) -> None:
         if name == channel.ROOT:
             self._root = [Record(*view) for view in state]
+        elif name == channel.SERVER_HALF:
+            self._adopt(state)
         else:
             self._part(name).load_state_dict(self._seal.open(state, self._part(name).state_dict()))
+
+    def _adopt(self, weights: Weights) -> None:
+        """Load the server half everywhere. Other holders fetch it from the one that has it, or the first."""
+        self._own.load(weights)
+        if far := self._far:
+            held = weights if isinstance(weights, Far) else call_at(far[0], staying, dict(weights))
+            map_at(far, Holder.load, far, repeat(held))
 
     def _undrawn(self, sessions: Mapping[str, TrainingSession]) -> dict[str, float]:
         """How many times more samples each client has than it trained on."""
@@ -228,14 +236,13 @@ class Run:
 
     def _usage(self) -> dict[str, float]:
         """Since it was last asked. A byte counts once, and for this process if that is at either end."""
-        far = [holder for holder in self._holders if holder is not self._own]
-        own, *others = [self._own.usage(), *map_at(far, Holder.usage, far)]
+        own, others = self._own.usage(), map_at(self._far, Holder.usage, self._far)
         streamed, self._streamed = self._streamed, 0
         return {
             "cpu_main_server": own.cpu,
             "cpu_holders": sum(used.cpu for used in others),
             "cpu_refit": own.refit + sum(used.refit for used in others),
-            "bytes_main_server": own.bytes + (0 if far else streamed),
+            "bytes_main_server": own.bytes + (0 if self._far else streamed),
             "bytes_all": own.bytes + streamed + sum(used.bytes for used in others),
         }
 
@@ -262,7 +269,6 @@ class Run:
 
     def _part(self, name: str) -> Any:
         parts = {
-            channel.SERVER_HALF: self._server_half,
             channel.DEFENSE_HISTORY: self._defense.history,
             channel.DEFENSE_NETWORKS: self._defense.substituter,
         }

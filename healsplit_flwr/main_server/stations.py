@@ -1,6 +1,7 @@
 """Holders in processes of their own. Each takes its clients' streams at an address of its own."""
 
 import asyncio
+import logging
 import secrets
 import threading
 from collections.abc import Callable, Sequence
@@ -23,6 +24,7 @@ from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 
 LOST = "a holder of replicas has died, and its part of the round is lost"
 _HOLDER = "holder"
+log = logging.getLogger(__name__)
 
 
 class Link(Protocol):
@@ -42,9 +44,8 @@ class Cluster:
         """Have each station build a holder like `own`. Return their stand-ins."""
         self._links = links = self._connect()
         with ThreadPoolExecutor(len(links)) as pool:
-            list(
-                pool.map(lambda number: links[number]("start", links, number, *own.recipe), range(len(links)))
-            )
+            started = [pool.submit(link, "start", links, n, *own.recipe) for n, link in enumerate(links)]
+        log.info("holders started", extra={"fields": {"addresses": [each.result() for each in started]}})
         own.post.connect(_lines(links), None)
         return [cast(Holder, Far(home, _HOLDER)) for home in own.post.homes]
 
@@ -68,12 +69,14 @@ class Station:
         self._server, port = started.result()
         self._address = f"{host}:{port}"
 
-    def start(self, links: Sequence[Link], number: int, *recipe: Any) -> None:
+    def start(self, links: Sequence[Link], number: int, *recipe: Any) -> str:
+        """Return its address."""
         self.end()
         holder = _Stationed(*recipe)
         holder.address, holder.end_streams = self._address, self._end_streams
         holder.post.connect(_lines(links), number)
         holder.post.held[_HOLDER] = self._holder = holder
+        return self._address
 
     def answer(self, request: bytes) -> bytes:
         if not (holder := self._holder):

@@ -1,5 +1,6 @@
 """The ServerApp's calls to the main server."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,7 +9,7 @@ import grpc
 
 from healsplit_flwr.config import MainServerSettings
 from healsplit_flwr.support.state import pack, unpack
-from healsplit_flwr.transport.channel import Endpoint, MainServerError, call_metadata
+from healsplit_flwr.transport.channel import SERVER_HALF, Endpoint, MainServerError, call_metadata
 from healsplit_flwr.transport.codec import chunks
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
 from healsplit_flwr.transport.v1.main_server_pb2_grpc import MainServerStub
@@ -23,6 +24,8 @@ class Control:
         self._channel = endpoint.connect()
         self._stub = MainServerStub(self._channel)
         self._metadata = call_metadata(credential)
+        self._server_half = b""
+        """A hash of the one that the main server is known to have, which need not be sent back to it."""
 
     def start_run(self, settings: MainServerSettings, task: Task, *, wait: float = 60.0) -> None:
         """Begin a run, giving a main server that is still starting `wait` seconds to appear."""
@@ -38,11 +41,16 @@ class Control:
         self._call("EndRun", pb.Empty())
 
     def put(self, name: str, state: Any) -> None:
-        self._call("Put", chunks(name, pack(state)))
+        data = pack(state)
+        if name != SERVER_HALF or hashlib.sha256(data).digest() != self._server_half:
+            self._call("Put", chunks(name, data))
 
     def get(self, name: str) -> Any:
         with self._errors():
-            return unpack(b"".join(chunk.data for chunk in self._call("Get", pb.Name(name=name))))
+            data = b"".join(chunk.data for chunk in self._call("Get", pb.Name(name=name)))
+        if name == SERVER_HALF:
+            self._server_half = hashlib.sha256(data).digest()
+        return unpack(data)
 
     def open_round(self, server_round: int, clients: Sequence[str], **spec: Any) -> dict[str, str]:
         """`spec` holds the other fields of a `RoundSpec`. Return each client's token."""
@@ -64,6 +72,8 @@ class Control:
         self._channel.close()
 
     def _call(self, method: str, request: Any) -> Any:
+        if method not in ("Get", "OpenRound", "CloseRound"):  # Any other may change the server half.
+            self._server_half = b""
         with self._errors():
             return getattr(self._stub, method)(request, metadata=self._metadata)
 
