@@ -183,6 +183,7 @@ class Run:
             held_out=held_out,
         )
         report = pb.AuditReport(synonyms=[label for pair in audit.synonyms for label in pair])
+        report.shortfalls.extend(report.Shortfall(**found._asdict()) for found in audit.shortfalls)
         self._findings = {}
         for name, own in audit.findings.items():
             sent = torch.cat([part[name].labels for part in (records, held_out) if name in part])
