@@ -6,6 +6,7 @@ or a weight: a site whose patients are healthier in a way that the features do n
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from torch.nn import functional
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.defense.graph.features import narrowed, trunk_features
 from healsplit_flwr.defense.labels.opinions import MOST_VALUES
+from healsplit_flwr.support.holding import map_at
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record
 
@@ -51,21 +53,17 @@ def find_shortfalls(
     seed: int,
 ) -> list[Shortfall]:
     """Only the samples in the masks `usable` count, and a draw of them if they are too many for memory."""
-
-    def embed(smashed: Tensor) -> Tensor:
-        plain = smashed.ndim == 2 and not deep
-        return narrowed(smashed if plain else trunk_features(server_half, smashed), seed)
-
+    embed = partial(_embedded, server_half, deep, seed)
     if len(names := [name for name in records if usable[name].any()]) < MIN_CLIENTS:
         return []
-    room = MOST_VALUES // (embed(records[names[0]].smashed[:1]).shape[1] + 8 * classes) // len(names) + 1
+    width = embed(records[names[0]].smashed, torch.arange(1)).shape[1]
+    room = MOST_VALUES // (width + 8 * classes) // len(names) + 1
     taken, rng = {}, generator(seed, "shortfalls")
     for name in names:
         rows = usable[name].nonzero()[:, 0]
         taken[name] = rows[torch.randperm(len(rows), generator=rng)[:room]].sort().values
-    features = torch.cat(
-        [embed(records[n].smashed[block]) for n in names for block in taken[n].split(_BLOCK)]
-    )
+    held, blocks = zip(*((records[n].smashed, b) for n in names for b in taken[n].split(_BLOCK)), strict=True)
+    features = torch.cat(map_at(held, embed, held, blocks))
     labels = torch.cat([records[name].labels[taken[name]] for name in names])
     sites = torch.cat([torch.full_like(rows, number) for number, rows in enumerate(taken.values())])
     given = functional.one_hot(labels, classes).float()
@@ -77,6 +75,11 @@ def find_shortfalls(
             name = names[site]
             found.append(Shortfall(name, label, int(counts.reported[site]), expected, len(taken[name])))
     return sorted(found)
+
+
+def _embedded(server_half: nn.Module, deep: bool, seed: int, held: Tensor, rows: Tensor) -> Tensor:
+    smashed = held[rows]
+    return narrowed(smashed if smashed.ndim == 2 and not deep else trunk_features(server_half, smashed), seed)
 
 
 def _leads(features: Tensor, given: Tensor, sites: Tensor, rng: torch.Generator) -> Tensor:
