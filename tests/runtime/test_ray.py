@@ -3,8 +3,10 @@
 import json
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from healsplit_flwr.runs.folder import RunFolder
@@ -36,6 +38,12 @@ def actors_of(run):
     return [p for p in run.processes() if "StationActor" in " ".join(p.info["cmdline"])]
 
 
+def ports_of(process):
+    with suppress(psutil.NoSuchProcess):
+        return [socket.laddr.port for socket in process.net_connections() if socket.status == "LISTEN"]
+    return []
+
+
 def test_a_cluster_of_two_nodes_gives_the_result_of_one(launch, tmp_path, control):
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         cluster = launch(sys.executable, "-c", TWO_NODES, environment=private_environment(Path(home)))
@@ -53,7 +61,8 @@ def test_any_number_of_actors_gives_the_model_of_none(launch, tmp_path, control,
     run = launch(COMMAND, "run", *FLAGS, "--set=findings=off", f"--set=ray.holders={holders}", "--out=ray")
     run.await_round(tmp_path / "ray")
     assert len(actors_of(run)) == holders
-    (server,) = (p for p in run.processes() if "healsplit_flwr.main_server.child" in p.info["cmdline"])
+    (listening,) = events(tmp_path / "ray/main-server.log", "listening")
+    (server,) = (p for p in run.processes() if listening["port"] in ports_of(p))
     assert any("_raylet" in part.path for part in server.memory_maps()) == bool(holders)
     code, output = run.finish()
     assert code == 0, output
