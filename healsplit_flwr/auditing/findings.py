@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from healsplit_flwr.auditing.duplicates import duplicate_scores
 from healsplit_flwr.auditing.outliers import outlier_scores
 from healsplit_flwr.auditing.underreporting import Shortfall, find_shortfalls
+from healsplit_flwr.defense.labels.held_out import HeldOut
 from healsplit_flwr.defense.labels.memory import LabelMemory
 from healsplit_flwr.defense.labels.opinions import form_opinions
 from healsplit_flwr.support.issues import ISSUES
@@ -39,7 +40,7 @@ def find_issues(
     labels: bool = True,
     seed: int,
     own_copies: Mapping[str, Tensor] | None = None,
-    held_out: Mapping[str, Record] | None = None,
+    held_out: Mapping[str, HeldOut] | None = None,
 ) -> Audit:
     """With `deep`, the server half's features count too. Without `labels`, no label is reported.
 

@@ -17,6 +17,8 @@ class AuditSession(Session):
     copies: Tensor
     """How surely each sample is a copy, by its own site's word."""
     held_out: Record | None = None
+    validation = 0
+    """So many of those come first, and the others are for testing."""
 
     def __init__(
         self, validator: BatchValidator, training: DepositReceiver, held_out: DepositReceiver
@@ -31,7 +33,7 @@ class AuditSession(Session):
     def _reply(self, batch: pb.Batch) -> pb.Gradient:
         if batch.HasField("offer") and self._receiver is self._training and self._training.finish():
             self._training.close()
-            self._receiver = self._held_out
+            self._receiver, self.validation = self._held_out, min(batch.validation, batch.offer.samples)
         if not batch.HasField("sketches"):
             return super()._reply(batch)
         sketches = decode(batch.sketches)

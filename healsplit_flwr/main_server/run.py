@@ -14,6 +14,7 @@ from healsplit_flwr.auditing.findings import find_issues
 from healsplit_flwr.config import Limits, MainServerSettings, TrainingSettings
 from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.defense import Defense
+from healsplit_flwr.defense.labels.held_out import HeldOut
 from healsplit_flwr.defense.replicas import Replicas
 from healsplit_flwr.defense.snapshot import snapshot
 from healsplit_flwr.errors import HealSplitError
@@ -170,7 +171,7 @@ class Run:
         )
         if not (records := {name: self._deposits[name].record for name in clients}):
             return pb.AuditReport()
-        held_out = {name: session.held_out for name, session in sessions.items() if session.held_out}
+        held_out = {name: HeldOut(s.held_out, s.validation) for name, s in sessions.items() if s.held_out}
         context = self._defense.history.labels, self._server_half, self._validator.classes
         audit = find_issues(
             records,
@@ -186,7 +187,7 @@ class Run:
         report.shortfalls.extend(report.Shortfall(**found._asdict()) for found in audit.shortfalls)
         self._findings = {}
         for name, own in audit.findings.items():
-            sent = torch.cat([part[name].labels for part in (records, held_out) if name in part])
+            sent = torch.cat([part.labels for part in (records[name], sessions[name].held_out) if part])
             self._findings[name] = to_message(own, sent)
             counts = own.issues.bincount(minlength=len(ISSUES)).tolist()
             rate = audit.rates.get(name, ())

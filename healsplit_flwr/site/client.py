@@ -116,7 +116,7 @@ class Client:
             send = partial(deposit, ask, parcel=parcel, wire_bits=settings.wire_bits)
             send(self._rekeyed(samples), draws=draws, seed=seed, validation=validation)
             if held_out:
-                send(self._rekeyed(held_out))
+                send(self._rekeyed(held_out), validation=self.data.validation)
             if sketches is not None:
                 sketches, copies = self.gate.sketches(sketches)
                 for rows in torch.arange(len(sketches)).split(parcel):

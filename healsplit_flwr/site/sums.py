@@ -85,7 +85,14 @@ def judge(content: RecordDict, gate: Gate) -> RecordDict:
     def judged() -> tuple[SiteFindings, Sequence[float]]:
         rest = Sums(client.halves).summands(deposits.held_out(client))
         both = Record.joined([own, rest])
-        opinion = apply(request, both.smashed, both.labels, classes=classes, held_out=len(rest))
+        opinion = apply(
+            request,
+            both.smashed,
+            both.labels,
+            classes=classes,
+            held_out=len(rest),
+            validation=client.data.validation,
+        )
         findings = own_findings(opinion.posterior, both.labels, samples.sketches())
         return SiteFindings(
             client.order.client, samples, both.labels.numpy(), findings, len(rest)

@@ -11,7 +11,7 @@ from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.data.dataset import Subset
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.errors import HealSplitError, printable
-from healsplit_flwr.site.client import NO_SITE_FILE, log, prepare
+from healsplit_flwr.site.client import NO_SITE_FILE, errors_kept_local, log, prepare
 from healsplit_flwr.site.gate import Gate
 from healsplit_flwr.site.modes import SENDERS
 from healsplit_flwr.support.seeds import derive_seed
@@ -55,7 +55,8 @@ def describe(content: RecordDict, gate: Gate) -> RecordDict:
     assert isinstance(data, Subset)
     for note in data.dataset.notes:
         log.warning("%s", printable(note))
-    summary = kind_of(client.order.task).summarize(data.dataset.values, data.indices)
+    with errors_kept_local(client.site):
+        summary = kind_of(client.order.task).summarize(data.dataset.values, data.indices)
     return RecordDict({messages.SUMMARY: ConfigRecord({"json": json.dumps(summary)})})
 
 

@@ -13,7 +13,7 @@ from healsplit_flwr.config import load_settings
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.preflight.preview import preview
 from healsplit_flwr.runs.folder import RunFolder
-from healsplit_flwr.site import releases
+from healsplit_flwr.site import releases, work
 from healsplit_flwr.site.client import prepare
 from healsplit_flwr.site.gate import Gate, Refusal, opened
 from healsplit_flwr.transport import messages
@@ -157,6 +157,15 @@ def test_all_runs_together_get_no_more_samples_than_allowed(tmp_path):
     assert len(first := sent("first", run="1")) == 30 and sent("label", run="2") == first
     with pytest.raises(HealSplitError, match="Its own log says why"):
         sent("second", run="3")
+
+
+def test_no_error_quotes_a_cell_or_the_sites_file(tmp_path, caplog):
+    table = patients(40).assign(born=[f"0{row % 9 + 1}/11/19{row + 40}" for row in range(40)])
+    for lines, secret in (((), "/11/19"), (('corrections = "ward-7.csv"',), "ward-7")):
+        with pytest.raises(HealSplitError) as raised, opened(table_site(tmp_path, table, *lines)) as gate:
+            work.describe(table_order({}), gate)
+        assert secret in caplog.text and "Its own log says why" in str(raised.value)
+        assert secret not in str(raised.value)
 
 
 def test_the_log_is_read_through_a_link_and_after_the_data_is_gone(tmp_path):

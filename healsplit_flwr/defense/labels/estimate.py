@@ -10,6 +10,7 @@ from torch.nn import functional
 from healsplit_flwr.defense.graph.neighbors import among
 from healsplit_flwr.defense.labels.error_model import ErrorModel, fit_errors
 from healsplit_flwr.defense.labels.heads import Heads, centered
+from healsplit_flwr.defense.labels.held_out import judge_held_out
 from healsplit_flwr.defense.labels.synonyms import find_synonyms
 from healsplit_flwr.support.seeds import generator
 
@@ -29,11 +30,19 @@ class Estimate:
 
 
 def estimate(
-    features: Tensor, labels: Tensor, sites: Tensor, roles: Tensor, classes: int, *, seed: int
+    features: Tensor,
+    labels: Tensor,
+    sites: Tensor,
+    roles: Tensor,
+    classes: int,
+    *,
+    seed: int,
+    tested: Tensor | None = None,
 ) -> Estimate:
     """`roles` is (samples, 3): whether a sample is judged, may teach the heads, and may teach them first.
 
     Samples past the end of `roles` are held out: they are judged, and have no part in how any other one is.
+    Among those, `tested` tells the test samples from the validation samples.
     """
     (judged, teaching, first), count = roles.T, len(roles)
     features, meant = centered(features, first), torch.arange(classes)
@@ -50,7 +59,9 @@ def estimate(
         found = (model := passes.run(teaching[rows]).recalibrate()).posterior
         if len(held_out):
             votes = passes.votes_like(model, features[held_out])
-            found = torch.cat([found, model.judge(votes, meant[labels[held_out]], sites[held_out])])
+            parts = torch.ones_like(held_out, dtype=torch.bool) if tested is None else tested[held_out]
+            others = judge_held_out(model, votes, meant[labels[held_out]], sites[held_out], parts)
+            found = torch.cat([found, others])
             rows = torch.cat([rows, held_out])
         clear = torch.tensor(
             [model.judgeable or model.needs_repair(site) for site in range(model.site_count)]

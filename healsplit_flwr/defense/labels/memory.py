@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from healsplit_flwr.defense.graph.scoring import ROOT
 from healsplit_flwr.defense.graph.tas import FEWEST_WITNESSES
+from healsplit_flwr.defense.labels.held_out import HeldOut
 from healsplit_flwr.defense.labels.opinions import Opinions, SiteSamples, form_opinions
 from healsplit_flwr.defense.labels.soft_labels import SoftLabels
 from healsplit_flwr.defense.labels.tables import site_table
@@ -86,17 +87,17 @@ class LabelMemory:
                 self.soft_labels[name] = found
 
     def site_samples(
-        self, records: Mapping[str, Record], held_out: Mapping[str, Record] | None = None, *, seed: int
+        self, records: Mapping[str, Record], held_out: Mapping[str, HeldOut] | None = None, *, seed: int
     ) -> dict[str, SiteSamples]:
         """Screen all of the sites' samples, and say which may teach the heads."""
         whole = {name: Submission.of(name, record, None, seed=seed) for name, record in records.items()}
         screened, screen = screen_round(whole, probe_size=_PROBE, seed=seed)
         first, rest = self._first_teachers(records), {}
-        for name, record in (held_out or {}).items():
+        for name, (record, validation) in (held_out or {}).items():
             noisy = bool(screened[name].corrupt.any())
             own, mark = Submission.of(name, record, None, seed=seed), partial(marked, noisy=noisy)
             sound = call_at(record.smashed, mark, own, screen, _PROBE).sound
-            rest[name] = SiteSamples(record, sound)
+            rest[name] = SiteSamples(record, sound, validation=validation)
         return {
             name: SiteSamples(own.sent, own.sound, name not in self.distrusted, name in first, rest.get(name))
             for name, own in screened.items()

@@ -35,6 +35,8 @@ class SiteSamples:
     """Whether the heads may learn its labels as they are declared."""
     held_out: "SiteSamples | None" = None
     """Its validation and test samples, which teach nothing. In its opinions they come last."""
+    validation: int = 0
+    """Of held-out samples, so many come before the test samples."""
 
     @classmethod
     def sound_ones(cls, record: Record, teaches: bool = True, first: bool = True) -> "SiteSamples":
@@ -76,7 +78,9 @@ def form_opinions(
         labels = torch.cat([record.labels[rows] for _, record, rows in chosen])
         owners = torch.cat([torch.full_like(rows, number) for number, _, rows in chosen])
         masks = torch.cat([own[rows] for own, rows in zip(roles, taken, strict=False)])
-        found = estimate(features, labels, owners, masks, classes, seed=seed)
+        firsts = torch.tensor([part.held_out.validation if part.held_out else 0 for part in parts])
+        tested = torch.cat([rows for *_, rows in chosen]) >= firsts[owners]
+        found = estimate(features, labels, owners, masks, classes, seed=seed, tested=tested)
         support, suggested = found.posterior.scatter(1, labels[:, None], -1).max(1)
         teaching = functional.pad(masks[:, 1], (0, len(labels) - len(masks)))
         more = extra(features, found.posterior, teaching) if extra else torch.zeros(len(labels))

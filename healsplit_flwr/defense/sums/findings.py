@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from healsplit_flwr.defense.labels.error_model import ErrorModel, fit_errors
+from healsplit_flwr.defense.labels.held_out import judge_held_out
 from healsplit_flwr.defense.sums.reliability import OVER_CHANCE
 from healsplit_flwr.defense.sums.requests import Request, shapes
 from healsplit_flwr.types import ErrorRate
@@ -25,15 +26,27 @@ class Opinion:
     """None where the labels cannot be judged."""
 
 
-def apply(request: Request, features: Tensor, labels: Tensor, *, classes: int, held_out: int = 0) -> Opinion:
-    """`request` is one of `Combiner.closing`. The last `held_out` samples are judged, and teach nothing."""
+def apply(
+    request: Request,
+    features: Tensor,
+    labels: Tensor,
+    *,
+    classes: int,
+    held_out: int = 0,
+    validation: int = 0,
+) -> Opinion:
+    """`request` is one of `Combiner.closing`. The last `held_out` samples are judged, and teach nothing.
+
+    The first `validation` of those are for validation, and the rest for testing.
+    """
     shapes(request, classes, features.shape[1])
     given, own, sites = request.tensors, len(labels) - held_out, torch.zeros_like(labels)
     if own > 1 and {"weight", "bias"} <= given.keys():
         votes = functional.linear(features.float(), given["weight"].float(), given["bias"].float())
         votes = votes.nan_to_num(0, 0, 0)
         if model := _fit(votes[:own], labels[:own], dirty="rate" in given, systematic="pattern" in given):
-            others = [model.judge(votes[own:], labels[own:], sites[own:])] if held_out else []
+            rest = votes[own:], labels[own:], sites[own:], torch.arange(held_out) >= validation
+            others = [judge_held_out(model, *rest)] if held_out else []
             return Opinion(torch.cat([model.posterior, *others]), model.rates[0])
     return Opinion(functional.one_hot(labels, classes).float(), None)
 
