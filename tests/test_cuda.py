@@ -68,3 +68,8 @@ def test_tables_and_texts_are_learnt(control, tmp_path):
     learn(control, tmp_path / "table", table, 0.8)
     text = {"dataset": "text", "data-dir": str(tmp_path / "texts.csv"), "clients": 4, "rounds": 3}
     learn(control, tmp_path / "text", text | {"model": str(tiny_bert(tmp_path / "bert"))}, 0.5)
+
+
+def test_sums_are_made_from_features_that_the_gpu_encodes(control, tmp_path, photos, vit):
+    sums = {"release": "sums", "privacy.epsilon": 100, "defense.trust": "root", "root-samples": 40}
+    learn(control, tmp_path, shop_settings(photos, vit, **sums), 0.5)
