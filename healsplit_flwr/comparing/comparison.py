@@ -70,7 +70,8 @@ def compare(
     measure, lines = "auc" if len(task.classes) == 2 else "accuracy", {}
     for name in tracked(list(sites), "Training each site's model alone", shown=progress):
         share = sites[name]
-        lines[name] = line = {"train": len(share.train), "test": len(share.test)}
+        line: dict[str, Any] = {"train": len(share.train), "test": len(share.test)}
+        lines[name] = line
         if len(share.test):
             rival = strongest([*plain, *network(share.validation)], share.train, dataset.labels)
             own = {ALONE: rival.answer(share.train, share.test)} | {
@@ -112,7 +113,7 @@ def _joint_answers(
 
 
 def _scores(answers: dict[str, np.ndarray], labels: np.ndarray, measure: str) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for key, chances in answers.items():
         scores = decisions.score(chances, labels) | {"accuracy": float((chances.argmax(1) == labels).mean())}
         found |= {f"{key}_{name}": scores[name] for name in (measure, "log_loss") if scores[name] is not None}

@@ -98,12 +98,12 @@ def network_rival(dataset: Dataset, fresh: Halves, settings: Settings, validatio
         model = place(copy.deepcopy(nn.Sequential(mode.front, fresh.server)), device)
         train, held_out = (mode.inputs(dataset.subset(rows), device) for rows in (known, validation))
         steps = settings.local_epochs * -(-len(known) // settings.batch_size)
-        lowest, kept = np.inf, model
+        (front, back), lowest, kept = model.children(), np.inf, model
         for number in range(1, settings.rounds + 1):
             training = settings.only(TrainingSettings, learning_rate=settings.rate_in(number))
             seed = derive_seed(settings.seed, "alone", number)
-            trained = train_locally(model[0], model[1], train, training, steps=steps, seed=seed)
-            for half, weights in zip(model, trained, strict=True):
+            trained = train_locally(front, back, train, training, steps=steps, seed=seed)
+            for half, weights in zip((front, back), trained, strict=True):
                 half.load_state_dict(weights)
             if not len(validation):
                 continue

@@ -17,7 +17,8 @@ def tell(found: Comparison) -> list[str]:
     titles = [key.replace("_", " ").capitalize() for key in models]
 
     def scores(row: Mapping[str, Any], score: str) -> list[str]:
-        return ["" if pd.isna(value := row.get(f"{key}_{score}")) else number(score, value) for key in models]
+        values: list[Any] = [row.get(f"{key}_{score}") for key in models]
+        return ["" if pd.isna(value) else number(score, value) for value in values]
 
     first = [[label_of(found.measure), *titles, "Gain by joining (95% interval)"]]
     second = [["Log loss", *titles, "Training samples", "Test samples", "Best model alone"]]

@@ -1,5 +1,6 @@
 """Stations as Ray actors. Only a simulation's main server that has some imports this file, and so Ray."""
 
+import logging
 import os
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -55,7 +56,7 @@ class Actors:
     def __call__(self) -> list[_Link]:
         if not self._links:
             os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # Or Ray logs a warning.
-            ray.init(self._address, ignore_reinit_error=True, logging_level="error")
+            ray.init(self._address, ignore_reinit_error=True, logging_level=logging.ERROR)
             places = self._places()
             self._links = [self._start(*place) for place in islice(cycle(places), self._count or len(places))]
         return self._links

@@ -90,7 +90,7 @@ class Run:
         return {name: tokens[self._seats[name]][name] for name in spec.clients}
 
     def close_round(self) -> dict[str, pb.Tally]:
-        self._finished, tallies = {}, {}
+        self._finished, tallies = {}, dict[str, pb.Tally]()
         for closed in map_at(self._holders, methodcaller("close"), self._holders):
             tallies |= closed.tallies
             self._finished |= closed.finished

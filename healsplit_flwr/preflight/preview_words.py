@@ -90,7 +90,8 @@ def _rebuilt(found: Preview, picture: Path) -> Iterator[str]:
             yield ""
     else:
         _draw(found, picture)
-        yield f"{picture} shows some of this site's samples, each above {guess}. Delete it once you have looked."
+        yield f"{picture} shows some of this site's samples, each above {guess}."
+        yield "Delete it once you have looked."
     if not found.inverted:
         yield "A server that holds a sample recognizes it, and a trained decoder can rebuild much."
 

@@ -108,7 +108,9 @@ def _hold_ray(announce: int, workers: int) -> None:
     for name, start in {"raylet": with_forked_workers, "api_server": skip, "monitor": skip}.items():
         setattr(Node, f"start_{name}", start)
     _collect_again()
-    ray.init(num_cpus=workers or None, include_dashboard=False, log_to_driver=False, logging_level="WARNING")
+    ray.init(
+        num_cpus=workers or None, include_dashboard=False, log_to_driver=False, logging_level=logging.WARNING
+    )
     os.write(announce, f"{ray.get_runtime_context().gcs_address}\n".encode())
     while True:
         signal.pause()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import getitem
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -67,7 +68,8 @@ def screen_round(
     """Fit the round's screen, and mark the corrupt samples of each client whose probe shows some."""
     quota = max(1, POOL // len(submissions))
     held = [submission.sent.smashed for submission in submissions.values()]
-    pools = map_at(held, getitem, held, [submission.shuffled[:quota] for submission in submissions.values()])
+    rows = [submission.shuffled[:quota] for submission in submissions.values()]
+    pools = cast(list[Tensor], map_at(held, getitem, held, rows))
     screen = Screen.fit(pools, seed=seed)
     mark = partial(marked, screen=screen, probe_size=probe_size)
     return dict(zip(submissions, map_at(held, mark, submissions.values(), threads=True), strict=True)), screen
