@@ -80,7 +80,8 @@ class Simulation:
         training = kind in (MessageType.TRAIN, sums.EXCHANGE)
         audited = kind in (messages.AUDIT, sums.OPINION)
         attackers = population.active(read[0].round) if training or audited else ()
-        holders = self._control.get(channel.ADDRESSES)  # A real site refuses a role, and so any address.
+        # A real site refuses a role, and so any address. An order without a token opens no stream.
+        holders = self._control.get(channel.ADDRESSES) if read[0].token else {}
         for message, order in zip(orders, read, strict=True):
             address = self._relay(holders.get(order.client) or self._control.endpoint.address)
             role = messages.Role(main_server=address, shard=population.shards[order.client])

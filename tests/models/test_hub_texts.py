@@ -141,5 +141,10 @@ def test_the_manuals_use_of_an_export_agrees_with_the_stored_model(bert, tmp_pat
         "model": model,
     }
     manual = (Path(__file__).parents[2] / "docs/models.md").read_text()
-    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[-1], names := names | {"texts": texts})
+    (block,) = (
+        code
+        for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+        if "logits = model(torch" in code
+    )
+    exec(block, names := names | {"texts": texts})
     torch.testing.assert_close(names["logits"], expected, rtol=0, atol=1e-4)

@@ -79,10 +79,9 @@ def test_default_bundles_refuse_cnn_before_any_stream_opens(deployed):
     run = RunFolder.open(host.home / "refused").id
     for name in SITES:
         assert 'site.toml: release = "smashed-data"' in (host.home / f"{name}.log").read_text()
-        refusal, answer = (
-            line for line in releases.read(host.home / MOVED / "sites" / name) if line["run"] == run
-        )
-        assert refusal["to"] is None and sum(answer["bytes"].values()) < 200
+        lines = [line for line in releases.read(host.home / MOVED / "sites" / name) if line["run"] == run]
+        assert {line["to"] for line in lines} == {None, "coordinator"}
+        assert sum(size for line in lines for size in line["bytes"].values()) < 300
 
 
 @pytest.mark.parametrize(

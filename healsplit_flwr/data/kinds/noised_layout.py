@@ -154,7 +154,10 @@ def _scale(columns: dict[str, Column], ask: Ask) -> None:
     spans, masses = {}, []
     for name, own in zip(columns, counts[:, 1:-1], strict=True):
         clear = np.flatnonzero(own > _CLEAR * noise)
-        if set(clear.tolist()) - {len(_POWERS) - 1}:  # A column that is nearly always 0 has no scale to find.
+        powers = np.abs(clear - (len(_POWERS) - 1))
+        if powers.any():  # A column that is nearly always 0 has no scale to find.
+            # Of so many bins, noise lifts one now and then. It must not stretch the span far.
+            clear = clear[powers <= powers[(own[clear] * (powers > 0)).argmax()] + 1]
             spans[name] = _MAGNITUDES[clear[0]], _MAGNITUDES[clear[-1] + 1]
             masses.append(own[clear].sum())
     if not spans:

@@ -19,7 +19,8 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.predicting import predictions
 from healsplit_flwr.models.store import save_model
 
-CHOSEN = {"dataset": "table", "clients": 2, "strategy": "fedavg"}
+CHOSEN = {"dataset": "table", "clients": 2, "strategy": "fedavg", "model": "mlp"}
+"""Untrained, the default model gives every row the same answer."""
 WRITERS = {
     "t.csv": lambda table, path: table.to_csv(path, index=False),
     "t.xlsx": lambda table, path: table.to_excel(path, index=False),
