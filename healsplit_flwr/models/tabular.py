@@ -19,7 +19,7 @@ _WIDTH, _WAVES, _FINEST = 32, 32, 300
 """The finest wave has so many radians to a column's spread."""
 _LINEAR, _CURVE, _CURVE_GAIN, _GATE, _PRODUCT, _LEVEL = 0.3, 0.06, 12, 3, 0.3, 30
 """Adam moves every weight at one pace, so these factors set how fast each part learns."""
-_AJAR = 0.1
+_AJAR, _SHARPENING, _SHARPEST = 0.1, 25, 2
 
 
 class _Curves(Fading):
@@ -71,6 +71,8 @@ class _Head(Fading):
         self.noise = nn.Dropout(0.8)
         # It learns a rare class's base rate at once, before other weights are bent to that end.
         self.level = nn.Parameter(torch.zeros(classes))
+        # Classes that lie clearly apart need large weights, which a small table has too few steps to reach.
+        self.sharpness = nn.Parameter(torch.zeros(1))
         nn.init.uniform_(self.linear.weight, -1, 1)
         nn.init.zeros_(self.products.weight)
         # The linear terms learn a site's wrong labels within a round, and would then vouch for them.
@@ -81,7 +83,8 @@ class _Head(Fading):
         products = self.products(
             torch.cat([factors[:, :_WIDTH] * factors[:, _WIDTH:], self.noise(factors)], 1)
         )
-        return self.linear(linear) + _PRODUCT * products + _LEVEL * self.level
+        gain = (_SHARPENING * self.sharpness).clamp(max=_SHARPEST).exp()
+        return gain * self.linear(linear) + _PRODUCT * products + _LEVEL * self.level
 
     def fading(self) -> list[Tensor]:
         return [self.products.weight]

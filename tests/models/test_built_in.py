@@ -3,11 +3,16 @@ from dataclasses import replace
 
 import pytest
 import torch
+from sklearn.datasets import load_wine
 from torch import nn
 
+from healsplit_flwr.config import load_settings
 from healsplit_flwr.config.groups import ModelSettings
+from healsplit_flwr.coordinator.model import prepare_model
+from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import MODELS, build_halves
+from healsplit_flwr.split.loop import train_locally
 
 CUTS = [(name, cut) for name, model in MODELS.items() if model.convolves for cut in model.cuts]
 
@@ -70,3 +75,20 @@ def test_probing_leaves_batch_norm_fresh_and_training(task):
 def test_an_unknown_name_gets_the_choices(settings, message, task):
     with pytest.raises(HealSplitError, match=message):
         build_halves(ModelSettings(**settings), task, seed=0)
+
+
+def test_the_table_model_becomes_sure_of_clear_classes_in_a_small_tables_few_steps(tmp_path):
+    load_wine(as_frame=True).frame.rename(columns={"target": "label"}).to_csv(
+        tmp_path / "wine.csv", index=False
+    )
+    settings = load_settings({"dataset": "table", "data-dir": str(tmp_path / "wine.csv"), "clients": 3})
+    start = prepare_model(settings)
+    data, halves = (
+        load_dataset(settings.for_clients()).for_task(start.task),
+        (start.halves.client, start.halves.server),
+    )
+    trained = train_locally(*halves, data.subset(data.train), settings, steps=40, seed=0)
+    for half, weights in zip(halves, trained, strict=True):
+        half.eval().load_state_dict(weights)
+    rows, labels = data.subset(data.test).batch(torch.arange(len(data.test)))
+    assert torch.nn.functional.cross_entropy(halves[1](halves[0](rows)), labels) < 0.15
