@@ -45,6 +45,8 @@ def compare(
     folder = RunFolder.open(run)
     settings, path = folder.settings(), best_file(folder.path) if best else folder.path / MODEL
     settings = settings.only(Settings, device="auto") if site_file and settings.device == "cuda" else settings
+    if site_file:
+        holdings.require_own_code(site_file, settings, read_model(path)[0].model.model)
     joint, task = load_model(path)
     if site_file and not folder.deployed:
         raise HealSplitError(f"{folder.path} is a simulation, in which no site.toml took part. Drop --site.")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from healsplit_flwr.config import Settings
+from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.data.dataset import Dataset, Subset
 from healsplit_flwr.data.ledger import Ledger
@@ -14,6 +16,7 @@ from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.runs.folder import LEDGER, RunFolder
 from healsplit_flwr.site.gate import Gate
 from healsplit_flwr.site.local_data import load_local_data, local_settings
+from healsplit_flwr.site.policy import CODE, objections
 from healsplit_flwr.transport.messages import Order, Role, Run
 from healsplit_flwr.types import Task
 
@@ -63,6 +66,17 @@ def of_simulation(folder: RunFolder, task: Task) -> Holdings:
         held_out = (held_out_share(dataset, part, shard, plan.settings) for part in parts)
         sites[name] = Share(plan.population.holdings[name], *held_out)
     return Holdings(dataset, dataset, sites, notes)
+
+
+def require_own_code(site_file: Path, settings: Settings, stored_model: str) -> None:
+    """The run's files come from the coordinator, so like an order they may name no code of their own."""
+    site = SiteFile.read(site_file)
+    for model in (settings.model, stored_model):
+        for objection in objections(site, settings.for_clients().model_copy(update={"model": model})):
+            if objection.what.startswith(CODE):
+                raise HealSplitError(
+                    f"This site refuses {objection.what}. This line would allow it: {objection.line}"
+                )
 
 
 def of_site(folder: RunFolder, task: Task, site_file: Path) -> Holdings:

@@ -25,6 +25,7 @@ class Objection:
     """The line of site.toml that would allow it."""
 
 
+CODE = "to run the code"
 SMASHED = Objection("to send smashed data", 'release = "smashed-data"')
 
 
@@ -39,7 +40,7 @@ def objections(site: SiteFile, settings: ClientSettings, *, app: Path | None = N
     yield from _to_the_model(site, settings, app)
     if is_reference(settings.dataset) and not site.dataset:
         line = f"dataset = {json.dumps(settings.dataset, ensure_ascii=False)}"
-        yield Objection(f"to run the code {shortened(settings.dataset)}", line)
+        yield Objection(f"{CODE} {shortened(settings.dataset)}", line)
     yield from _to_the_columns(site, settings)
 
 
@@ -57,7 +58,7 @@ def _to_the_model(site: SiteFile, settings: ClientSettings, app: Path | None) ->
         if settings.unfreeze and not allow.unfreeze:
             yield Objection(f"other weights for {shortened(model)}", "allow.unfreeze = true")
     elif is_reference(model) and not _belongs_to(app, model):
-        yield Objection(f"to run the code {shortened(model)}", line)
+        yield Objection(f"{CODE} {shortened(model)}", line)
     elif is_pretrained(model) and not site.model_dir and (os.path.lexists(model) or not is_hub_id(model)):
         yield Objection(f"to read the folder {shortened(model)}", line)
     elif allow.models is not None:

@@ -8,8 +8,13 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from healsplit_flwr import HealSplitError, open_run
 from healsplit_flwr.comparing import rivals
+from healsplit_flwr.comparing.comparison import compare
 from healsplit_flwr.comparing.rivals import Rival, strongest
+from healsplit_flwr.config import ModelSettings, load_settings
+from healsplit_flwr.coordinator.model import prepare_model
+from healsplit_flwr.models.store import save_model
 from healsplit_flwr.runs.decisions import gain
+from healsplit_flwr.runs.folder import RunFolder
 from tests.helpers.hosts_main_server import SITES
 from tests.helpers.local import run_locally
 from tests.helpers.sums import TABLE, run_on_sums  # noqa: F401
@@ -80,6 +85,18 @@ def test_images_are_compared_by_accuracy(model, alone, control, photos, vit, tmp
     table = run.compare()
     assert set(table.alone_model) == {alone} and ("pooled_logistic_accuracy" in table) == (model == "vit")
     assert np.average(table.joint_accuracy, weights=table.test) == pytest.approx(run.summary["accuracy"])
+
+
+def test_a_site_runs_no_code_that_a_handed_out_model_names(tmp_path):
+    (tmp_path / "theirs.py").write_text(f"open({str(tmp_path / 'marker')!r}, 'w').close()")
+    (tmp_path / "site.toml").write_text('name = "a"\nmain-server = "h:1"')
+    settings = load_settings({"out": str(tmp_path / "run")})
+    folder, start = RunFolder.create(settings, deployed=True), prepare_model(settings)
+    named = ModelSettings(model=f"{tmp_path}/theirs.py:halves")
+    save_model(folder.path / "model.safetensors", start.halves, named, start.task)
+    with pytest.raises(HealSplitError, match=r"refuses to run the code .* allow\.models"):
+        compare(folder.path, site_file=tmp_path / "site.toml")
+    assert not (tmp_path / "marker").exists()
 
 
 def test_a_rival_that_learns_by_heart_is_not_the_strongest():
