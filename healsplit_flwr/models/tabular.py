@@ -22,6 +22,14 @@ _LINEAR, _CURVE, _CURVE_GAIN, _GATE, _PRODUCT, _LEVEL = 0.3, 0.06, 12, 3, 0.3, 3
 _AJAR, _SHARPENING, _SHARPEST = 0.1, 25, 2
 
 
+def _carrier() -> Tensor:
+    """A constant that the client half adds and the server half takes off again.
+
+    An average row's terms are nearly 0. Beside those, a sound but unusual row would pass for loud noise.
+    """
+    return torch.tensor([0.5, -0.5]).repeat(3 * _WIDTH // 2)
+
+
 class _Curves(Fading):
     """Adds to each number a sum of waves of itself. Waves need no knots, so the layout reveals no more.
 
@@ -49,22 +57,29 @@ class _Curves(Fading):
 class _Terms(Fading):
     """Gives (samples, 3 * `_WIDTH`): linear terms, and both factors of each interaction."""
 
+    carrier: Tensor
+
     def __init__(self, inputs: int) -> None:
         super().__init__()
+        self.register_buffer("carrier", _carrier(), persistent=False)
         self.linear, self.factors = nn.Linear(inputs, _WIDTH, bias=False), nn.Linear(inputs, 2 * _WIDTH)
         self.gates = nn.Parameter(torch.zeros(inputs))
         nn.init.zeros_(self.linear.weight)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return torch.cat([_LINEAR * self.linear(rows), self.factors(rows * (_AJAR + _GATE * self.gates))], 1)
+        terms = [_LINEAR * self.linear(rows), self.factors(rows * (_AJAR + _GATE * self.gates))]
+        return torch.cat(terms, 1) + self.carrier
 
     def fading(self) -> list[Tensor]:
         return [self.gates]
 
 
 class _Head(Fading):
+    carrier: Tensor
+
     def __init__(self, classes: int) -> None:
         super().__init__()
+        self.register_buffer("carrier", _carrier(), persistent=False)
         self.linear = nn.Linear(_WIDTH, classes, bias=False)
         self.products = nn.Linear(3 * _WIDTH, classes, bias=False)
         # Without noise, sites that are alike move so alike that the guard rejects an honest odd one.
@@ -79,7 +94,8 @@ class _Head(Fading):
         setattr(self.products, TRUNK_END, True)
 
     def forward(self, smashed: Tensor) -> Tensor:
-        linear, factors = smashed[:, :_WIDTH], smashed[:, _WIDTH:]
+        terms = smashed - self.carrier
+        linear, factors = terms[:, :_WIDTH], terms[:, _WIDTH:]
         products = self.products(
             torch.cat([factors[:, :_WIDTH] * factors[:, _WIDTH:], self.noise(factors)], 1)
         )

@@ -10,6 +10,7 @@ from healsplit_flwr.config import load_settings
 from healsplit_flwr.config.groups import ModelSettings
 from healsplit_flwr.coordinator.model import prepare_model
 from healsplit_flwr.data.loading import load_dataset
+from healsplit_flwr.defense.screening.corruption import loud
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import MODELS, build_halves
 from healsplit_flwr.split.loop import train_locally
@@ -92,3 +93,17 @@ def test_the_table_model_becomes_sure_of_clear_classes_in_a_small_tables_few_ste
         half.eval().load_state_dict(weights)
     rows, labels = data.subset(data.test).batch(torch.arange(len(data.test)))
     assert torch.nn.functional.cross_entropy(halves[1](halves[0](rows)), labels) < 0.15
+
+
+def test_no_sound_row_passes_for_loud_noise_beside_average_ones(tmp_path):
+    load_wine(as_frame=True).frame.rename(columns={"target": "label"}).to_csv(
+        tmp_path / "wine.csv", index=False
+    )
+    start = prepare_model(
+        load_settings({"dataset": "table", "data-dir": str(tmp_path / "wine.csv"), "clients": 3})
+    )
+    terms = start.halves.client[-1]
+    torch.nn.init.constant_(terms.gates, 0.5)
+    rows = torch.zeros(32, len(terms.gates))
+    rows[0, :13] = 1.5
+    assert not loud(terms(rows)).any() and loud(terms(rows) - terms.carrier)[0]
