@@ -56,7 +56,21 @@ def read_accepted(path: Path) -> list[Accepted]:
                 f"{row.sample!r} has the fingerprint of {other.sample!r} on line {other.line}. "
                 "In a row that you add yourself, leave the fingerprint empty"
             )
+    _refuse_reversals(marked, accepted)
     return accepted
+
+
+def _refuse_reversals(marked: dict[Path, list[Row]], accepted: list[Accepted]) -> None:
+    """A browser saves a review again under a new name, and nothing says which of the two is the later."""
+    rejected = {
+        (from_cell(row.cells["sample"]), Fingerprint.parse(row.cells["fingerprint"])): table
+        for table, rows in marked.items()
+        for row in rows
+        if row.cells["accept"].lower() == "no"
+    }
+    for own in accepted:
+        if own.fingerprint and (other := rejected.get((own.sample, own.fingerprint), own.table)) != own.table:
+            raise own.error(f"{own.sample!r} is accepted here and rejected in {other}. Remove the older mark")
 
 
 def _tables(path: Path) -> list[Path]:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from healsplit_flwr.api.in_memory import stored_data
+from healsplit_flwr.data.accepted import read_accepted
 from healsplit_flwr.data.loading import forget_datasets
 from healsplit_flwr.errors import HealSplitError
 from tests.helpers.rows import patients, questions
@@ -174,3 +175,12 @@ def test_a_spreadsheet_that_cannot_be_read_is_not_passed_over(read, tmp_path, lo
     (folder / "chur.ods").write_bytes(b"PK")
     with pytest.raises(HealSplitError, match=r"chur\.ods cannot be read"):
         load("table", tmp_path / "data.csv", corrections=str(folder))
+
+
+def test_a_finding_that_one_review_accepts_and_another_rejects_is_refused(read, tmp_path):
+    marks = accept(read(TABLE), [3])
+    (folder := tmp_path / "reviews").mkdir()
+    marks.to_csv(folder / "bern-corrections.csv", index=False)
+    marks.assign(accept="no").to_csv(folder / "bern-corrections (1).csv", index=False)
+    with pytest.raises(HealSplitError, match="accepted here and rejected in"):
+        read_accepted(folder)
