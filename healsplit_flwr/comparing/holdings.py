@@ -15,7 +15,7 @@ from healsplit_flwr.data.partitions import held_out_share, partition
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.runs.folder import LEDGER, RunFolder
 from healsplit_flwr.site.gate import Gate
-from healsplit_flwr.site.local_data import load_local_data, local_settings
+from healsplit_flwr.site.local_data import load_local_data, local_settings, with_columns
 from healsplit_flwr.site.policy import CODE, objections
 from healsplit_flwr.transport.messages import Order, Role, Run
 from healsplit_flwr.types import Task
@@ -86,11 +86,13 @@ def of_site(folder: RunFolder, task: Task, site_file: Path) -> Holdings:
     told = folder.settings().for_clients()
     order = Order(round=0, client=site.name, token="", timeout=1, proximal_mu=0, settings=told, task=task)
     settings, role = local_settings(order, site), Role(main_server=site.main_server, shard=site.partition_id)
-    data = load_local_data(task, role, settings, Run(id=folder.id), gate)
+    data = load_local_data(task, role, with_columns(settings, site.allow.columns), Run(id=folder.id), gate)
     assert isinstance(data.held_out, Subset)
     loaded = load_dataset(settings)
-    # Alone, it may learn from the samples that it keeps from the federation too.
-    train = partition(loaded, settings).clients[role.shard]
+    # Alone, it may also learn from the samples and columns that it keeps from the federation. That reading
+    # splits the rows differently from the run's, so the run's held-out rows are taken out by hand.
+    own = partition(loaded, settings).clients[role.shard] if settings.clients > 1 else loaded.in_use
+    train = own[~np.isin(own, data.held_out.indices)]
     share = Share(train, *np.split(data.held_out.indices, [data.validation]))
     return Holdings(
         loaded.for_task(task), data.held_out.dataset, {site.name: share}, [_CHANGED] * data.changed

@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from healsplit_flwr import HealSplitError, open_run
 from healsplit_flwr.comparing import rivals
 from healsplit_flwr.comparing.comparison import compare
+from healsplit_flwr.comparing.holdings import of_site
 from healsplit_flwr.comparing.rivals import Rival, strongest
 from healsplit_flwr.config import ModelSettings, load_settings
 from healsplit_flwr.coordinator.model import prepare_model
@@ -17,6 +18,7 @@ from healsplit_flwr.runs.decisions import gain
 from healsplit_flwr.runs.folder import RunFolder
 from tests.helpers.hosts_main_server import SITES
 from tests.helpers.local import run_locally
+from tests.helpers.rows import patients
 from tests.helpers.sums import TABLE, run_on_sums  # noqa: F401
 from tests.release.harness import succeed
 
@@ -97,6 +99,22 @@ def test_a_site_runs_no_code_that_a_handed_out_model_names(tmp_path):
     with pytest.raises(HealSplitError, match=r"refuses to run the code .* allow\.models"):
         compare(folder.path, site_file=tmp_path / "site.toml")
     assert not (tmp_path / "marker").exists()
+
+
+@pytest.mark.parametrize("release", ["smashed-data", "sums"])
+def test_a_site_is_tested_on_the_runs_held_out_rows_and_learns_from_none_of_them(tmp_path, release):
+    patients(200).drop(columns="site").to_csv(tmp_path / "rows.csv", index=False)
+    lines = 'name = "a"', 'main-server = "h:1"', 'data-dir = "rows.csv"', 'allow.columns = ["dose"]'
+    (file := tmp_path / "site.toml").write_text("\n".join(lines))
+    chosen = {"dataset": "table", "data-dir": str(tmp_path / "rows.csv"), "clients": 1}
+    task = prepare_model(load_settings(chosen)).task
+    folder = RunFolder.create(
+        load_settings(chosen, {"release": release, "out": str(tmp_path / "run")}), deployed=True
+    )
+    held = of_site(folder, task, file)
+    share = held.sites["a"]
+    assert list(held.shared.unarranged.columns) == ["dose"] and len(share.test)
+    assert sorted([*share.train, *share.validation, *share.test]) == list(range(200))
 
 
 def test_a_rival_that_learns_by_heart_is_not_the_strongest():
