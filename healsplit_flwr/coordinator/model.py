@@ -58,7 +58,7 @@ def needs_layout(settings: Settings) -> bool:
 
 def prepare_model(settings: Settings, describe: Describe | None = None) -> InitialModel:
     """`settings` are fitted to the model. `describe` gives the clients' summaries, if the kind needs them."""
-    origin, task = _origin(settings), describe_task(settings.for_clients())
+    origin, task = origin_of(settings), describe_task(settings.for_clients())
     _check_positive_class(settings.positive_class, task.classes)
     if needs_layout(settings):
         simulated = noised_queries.describe_shards if settings.sends_sums else describe_shards
@@ -108,7 +108,7 @@ def _preprocessing(settings: Settings) -> Preprocessing:
 def _stored_model(settings: Settings) -> Path | None:
     """The run's own model, or else the one that it starts from."""
     own = Path(settings.out) / MODEL
-    return own if settings.out and own.exists() else _origin(settings)
+    return own if settings.out and own.exists() else origin_of(settings)
 
 
 def _with_layout(task: Task, settings: Settings, origin: Path | None, describe: Describe) -> Task:
@@ -124,7 +124,7 @@ def _with_layout(task: Task, settings: Settings, origin: Path | None, describe: 
     )
 
 
-def _origin(settings: Settings) -> Path | None:
+def origin_of(settings: Settings) -> Path | None:
     """Once a run has a model of its own, it no longer needs the one that it started from."""
     if not settings.start_from:
         return None
@@ -136,6 +136,6 @@ def _source(settings: Settings) -> ModelSettings:
     source = settings.only(ModelSettings)
     if not is_pretrained(settings.model):
         return source
-    if (origin := _origin(settings)) and read_model(origin)[0].model.model == settings.model:
+    if (origin := origin_of(settings)) and read_model(origin)[0].model.model == settings.model:
         source = with_stored_backbone(source, origin.parent)
     return with_stored_backbone(source, Path(settings.out)) if settings.out else source

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from healsplit_flwr.coordinator.model import origin_of
 from healsplit_flwr.coordinator.plan import Plan
 from healsplit_flwr.models import Halves
 from healsplit_flwr.models.store import read_model, save_backbone, save_model
-from healsplit_flwr.models.warm_start import model_file
 from healsplit_flwr.runs.folder import BEST, BEST_SCORES, METRICS, MODEL, SCORES, VERDICTS, Line, RunFolder
 from healsplit_flwr.runs.scores import best_round
 from healsplit_flwr.runs.tensorboard import TensorBoardLog
@@ -21,7 +21,8 @@ class Publisher:
         self._plan, self._folder = plan, folder
         self._metrics = folder.lines(METRICS)
         self._tensorboard = TensorBoardLog(folder.path, self._metrics) if plan.settings.tensorboard else None
-        self.learned_from = _inherited_sites(plan, folder)
+        origin = origin_of(plan.settings)
+        self.learned_from = set(read_model(origin)[0].learned_from if origin else ())
         self._note_sites(folder.lines(VERDICTS))
         save_backbone(folder.path, plan.halves, plan.source, plan.task)
 
@@ -51,11 +52,3 @@ class Publisher:
         """Suspects count too. So does a site that only ever failed, if it may have shaped the layout."""
         laid_out = bool(self._plan.task.layout)
         self.learned_from |= {line["client"] for line in verdicts if laid_out or line["outcome"] != "failed"}
-
-
-def _inherited_sites(plan: Plan, folder: RunFolder) -> set[str]:
-    """Once a run has a model of its own, it no longer needs the one that it started from."""
-    if not plan.settings.start_from:
-        return set()
-    own = folder.path / MODEL
-    return set(read_model(own if own.exists() else model_file(plan.settings.start_from))[0].learned_from)

@@ -64,7 +64,7 @@ class SumsRunner(Runner):
         def attempt() -> Line:
             strategy, weights = self._strategy, self._state["weights"]
             orders = strategy.ask(sums.OPINION, self._state["round"], weights, self._grid, fewest=1)
-            replies, missing = strategy.close(self._deliver(orders, weights))
+            replies, missing = strategy.close_queries(self._deliver(orders, weights))
             return audit_at_sites(self._plan, self._folder, replies, missing, strategy.progress["rates"])
 
         return self._persist("The findings", attempt)

@@ -3,7 +3,7 @@
 import logging
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from flwr.serverapp.strategy import Strategy
 
 from healsplit_flwr.aggregation.weights import MAX_MAGNITUDE, find_defect, prefixed, within
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation, MissedQuorum
-from healsplit_flwr.strategy.replies import Finisher, read_reply
+from healsplit_flwr.strategy.replies import Finisher, failure, read_reply
 from healsplit_flwr.support.seeds import generator, seeded
 from healsplit_flwr.transport import channel, messages
 from healsplit_flwr.transport.codec import decode
@@ -154,6 +154,21 @@ class SplitStrategy(Strategy):
         self.assessment = self.federation.control.get(channel.SCORES)
         total = sum(self.confusions["test"].values(), torch.zeros(1, 1))
         return MetricRecord({"accuracy": float(total.trace() / total.sum())}) if total.any() else None
+
+    def close_queries(self, replies: Iterable[Message]) -> tuple[dict[str, Message], dict[str, str]]:
+        """Return the replies of the clients that finished the open step, and why each other one did not."""
+        self._tallies = self.federation.control.close_round()
+        answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
+        finished, failed = {}, dict.fromkeys(self._expected, "it was offline")
+        for name, sent in self._sent.items():
+            failed[name] = failure(reply := answers.get(sent.metadata.message_id), self._tallies[name])
+            if reply and not failed[name]:
+                finished[name] = reply
+        return finished, {name: cause for name, cause in failed.items() if cause}
+
+    @property
+    def _expected(self) -> Sequence[str]:
+        return self.federation.roster.names
 
     def joined_models(self, finishers: Mapping[str, Finisher]) -> dict[str, Weights]:
         """Fetch each finisher's replica, and join it to its client half."""

@@ -1,7 +1,7 @@
 """HealSplit as a Flower strategy."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any, cast
 
 from flwr.app import Message
@@ -14,7 +14,7 @@ from healsplit_flwr.defense.sites.verdicts import rejected
 from healsplit_flwr.strategy.averaging import plain_average
 from healsplit_flwr.strategy.base import SplitStrategy
 from healsplit_flwr.strategy.federation import CLIENT, SERVER, Federation
-from healsplit_flwr.strategy.replies import Finisher, failure
+from healsplit_flwr.strategy.replies import Finisher
 from healsplit_flwr.strategy.root import failing_halves, smashed_root
 from healsplit_flwr.transport import channel
 from healsplit_flwr.transport.v1 import main_server_pb2 as pb
@@ -94,20 +94,6 @@ class HealSplit(SplitStrategy):
         online = self.federation.roster.online(grid, fewest=1)
         nodes = {name: node for name, node in online.items() if among is None or name in among}
         return self._open(self.federation.settings.rounds, weights, nodes, kind)
-
-    def close_queries(self, replies: Iterable[Message]) -> tuple[dict[str, Message], dict[str, str]]:
-        """Return the replies of the clients that finished that step, and why each other one did not."""
-        tallies = self.federation.control.close_round()
-        answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
-        finished, failed = {}, dict.fromkeys(self.federation.roster.names, "it was offline")
-        for name, sent in self._sent.items():
-            reply = answers.get(sent.metadata.message_id)
-            if cause := failure(reply, tallies[name]):
-                failed[name] = cause
-            elif reply:
-                finished[name] = reply
-                del failed[name]
-        return finished, failed
 
     def _report(self, healed: pb.HealReport, server_round: int) -> None:
         report, federation = self.report, self.federation

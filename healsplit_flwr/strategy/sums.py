@@ -22,7 +22,7 @@ from healsplit_flwr.privacy.ledger import Terms
 from healsplit_flwr.split.modes import Sums
 from healsplit_flwr.strategy.base import RoundReport, SplitStrategy
 from healsplit_flwr.strategy.federation import Federation, MissedQuorum
-from healsplit_flwr.strategy.replies import Finisher, failure
+from healsplit_flwr.strategy.replies import Finisher
 from healsplit_flwr.support.compute import find_device
 from healsplit_flwr.support.plugins import is_reference
 from healsplit_flwr.transport import messages, sums
@@ -136,22 +136,15 @@ class SumsStrategy(SplitStrategy):
         nodes = {name: online[name] for name in self.progress["asked"] if name in online}
         return self._open(server_round, weights, nodes, kind)
 
-    def close(self, replies: Iterable[Message]) -> tuple[dict[str, Message], dict[str, str]]:
-        """Return the replies of the sites that finished, and why each other one that is asked did not."""
-        self._tallies = self.federation.control.close_round()
-        answers = {reply.metadata.reply_to_message_id: reply for reply in replies}
-        finished, failed = {}, dict.fromkeys(self.progress["asked"], "it was offline")
-        for name, sent in self._sent.items():
-            failed[name] = failure(reply := answers.get(sent.metadata.message_id), self._tallies[name])
-            if reply and not failed[name]:
-                finished[name] = reply
-        return finished, {name: cause for name, cause in failed.items() if cause}
+    @property
+    def _expected(self) -> Sequence[str]:
+        return list(self.progress["asked"])
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         started, federation = time.perf_counter(), self.federation
-        finished, failed = self.close(replies)
+        finished, failed = self.close_queries(replies)
         for name, cause in failed.items():
             log.warning("Round %d: %s loses the round: %s", server_round, name, cause)
         if len(finished) < self._quorum:
