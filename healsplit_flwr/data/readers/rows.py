@@ -99,7 +99,12 @@ def _gather(settings: DataSettings, needed: Sequence[str], separately: bool) -> 
     rows = _Rows(path, roles_of(settings.columns), files, separately)
     rows.warnings += [f"Left out, as no table of a split: {first_few(others, 50)}."] * bool(others)
     if twins := [file.name for file in files if sum(other.stem == file.stem for other in files) > 1]:
-        rows.warnings.append(f"{first_few(twins)} are all read. If they are copies, keep only one.")
+        if not earlier:
+            raise HealSplitError(
+                f"{first_few(twins)} in {path} look like copies of one table. Keep only one, or number "
+                "them if each has rows of its own, as in train-1 and train-2."
+            )
+        rows.warnings.append(f"{first_few(twins)} are all read.")
     parts, wanted, label = [], [rows.roles[role] for role in needed], rows.roles["label"]
     for file, split in files.items():
         sheet = read_sheet(file, wanted, ragged=earlier, topmost=separately)

@@ -158,13 +158,22 @@ def test_a_stored_run_meets_the_rows_that_it_was_split_on(tmp_path, load):
 
 
 @pytest.mark.parametrize("hidden", ["NA", -1.0])
-def test_hidden_test_labels_a_second_copy_and_an_overruled_split_are_named(tmp_path, load, hidden):
+def test_hidden_test_labels_and_an_overruled_split_are_named(tmp_path, load, hidden):
     csv(tmp_path / "train.csv", table=TABLE.assign(split="test"))
-    TABLE.to_parquet(tmp_path / "train.parquet")
     csv(tmp_path / "test.csv", table=TABLE.assign(label=hidden))
     said = " ".join([*(data := load("table", tmp_path)).notes, *data.reading])
-    for named in ("test.csv has no labels", "train.csv, train.parquet are all read", "Not used: 'split'"):
+    for named in ("test.csv has no labels", "Not used: 'split'"):
         assert named in said
+
+
+def test_one_table_in_two_formats_is_not_read_twice_except_by_a_stored_run(tmp_path, load):
+    csv(tmp_path / "train.csv")
+    TABLE.to_parquet(tmp_path / "train.parquet")
+    with pytest.raises(HealSplitError, match=r"train\.csv, train\.parquet in .* look like copies"):
+        load("table", tmp_path)
+    assert len(load("table", tmp_path, reading="earlier").labels) == 2 * len(TABLE)
+    (tmp_path / "train.parquet").rename(tmp_path / "train-2.parquet")
+    assert len(load("table", tmp_path).labels) == 2 * len(TABLE)
 
 
 def test_a_folders_only_table_is_the_data_whatever_its_name(tmp_path, load):
