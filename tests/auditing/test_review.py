@@ -106,6 +106,23 @@ def test_a_review_by_keyboard_gives_a_file_that_the_next_run_applies(page, contr
     assert labels_in_use(plan_simulation(folder.settings()).dataset) == expected
 
 
+def test_two_sites_that_both_accept_a_duplicate_keep_one_copy(page, messy, vit):
+    root, copies = shutil.copytree(messy[0], Path.cwd() / "shops"), ["bern/green/photo-green-07.png"]
+    other = max(site.name for site in root.iterdir())
+    copies.append(f"{other}/green/again.png")
+    shutil.copy(*(root / name for name in copies))
+    healsplit_flwr.audit(root, model=vit, out="audit", progress=False)
+    Path("reviews").mkdir()
+    for site in ("bern", other):
+        page.goto(Path(f"audit/findings/{site}.html").resolve().as_uri())
+        page.click("#all")
+        shutil.move(saved(page), "reviews")
+    settings = DataSettings(
+        dataset="folder", data_dir=str(root), partition="site", corrections="reviews", correct_test=True
+    )
+    assert len(labels_in_use(load_dataset(settings)).keys() & set(copies)) == 1
+
+
 def test_filters_the_mouse_and_a_users_text(page):
     expected = labels_in_use(data := texts(300))
     opened(page, data, ["label", "outlier"] * 100)

@@ -40,6 +40,10 @@ def cards(sheet: SiteFindings, twins: Mapping[int, Twin]) -> list[dict[str, Any]
                 "label": twin.sheet.label(twin.row),
                 "site": "" if twin.sheet is sheet else twin.sheet.site,
             }
+            # Two sites review apart, so both pages name the same keeper: who holds it out, or else the first.
+            ours, theirs = found[row]["split"], found[row]["twin"]["split"]
+            first = ours > theirs or (ours == theirs and sheet.site < twin.sheet.site)
+            found[row]["keeper"] = first and twin.sheet is not sheet
     copies = DisjointSet(found)
     listed = {row: twin.row for row, twin in twins.items() if twin.sheet is sheet and twin.row in found}
     for row, other in listed.items():

@@ -42,11 +42,12 @@ function set(finding, choice) {
 }
 
 const isLastCopy = finding => finding.issue === "duplicate" &&
-  groups.get(finding.group)?.every(other => other === finding || other.choice === DROP);
+  (finding.keeper || groups.get(finding.group)?.every(other => other === finding || other.choice === DROP));
 
 function decide(choice) {
   const finding = shown[place], last = choice === DROP && isLastCopy(finding);
-  $("notice").textContent = last ? `${finding.sample} is the last copy, and so it is kept.` : "";
+  const why = finding.keeper ? `${finding.twin.site} can leave out its copy` : "it is the last copy";
+  $("notice").textContent = last ? `${finding.sample} is kept: ${why}.` : "";
   history.push([[finding, finding.choice]]);
   set(finding, last || choice === labeled(finding.label) ? KEEP : choice);
   go(place + (choice !== OPEN));
