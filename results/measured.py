@@ -12,6 +12,7 @@ from results.trials import Trial
 FILE = Path(__file__).with_name("measured.csv")
 _SOURCES = {
     "accuracy": "accuracy",
+    "auc": "auc",
     "backdoor": "attack_success_rate",
     "caught": "clients.attackers_caught",
     "suspected": "clients.honest_suspected",

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
@@ -26,7 +26,8 @@ from healsplit_flwr.transport.messages import Order, Role, Run
 
 _PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3)
 _FILTERS = ("prune_by_noise_rate", "prune_by_class", "both", "confident_learning", "predicted_neq_given")
-_HEART_CATEGORIES = ["chest_pain", "rest_ecg", "st_slope", "thal"]
+_CODED_CATEGORIES = ["chest_pain", "rest_ecg", "st_slope", "thal"]
+"""The heart table gives these as numbers."""
 
 
 def cleanlab(run: RunFolder) -> Line:
@@ -79,17 +80,22 @@ def _client(plan: Plan, name: str) -> Client:
 
 
 def logistic_regression(run: RunFolder) -> Line:
-    """On the heart table, with the run's own split."""
+    """On a table with two classes, with the run's own split."""
     settings = run.settings()
     dataset = plan_simulation(settings).dataset
     assert dataset
-    table = pd.read_csv(settings.data_dir, na_values="?").drop(columns="site")
+    table = pd.read_csv(settings.data_dir, na_values="?").drop(columns="site", errors="ignore")
     labels = table.pop("label").to_numpy()
-    rows = pd.get_dummies(table, columns=_HEART_CATEGORIES).to_numpy(float)
+    coded = dict.fromkeys(table.columns.intersection(_CODED_CATEGORIES), "category")
+    rows = pd.get_dummies(table.astype(coded)).to_numpy(float)
     model = make_pipeline(
         SimpleImputer(strategy="median", add_indicator=True), StandardScaler(), LogisticRegression()
     ).fit(rows[dataset.train], labels[dataset.train])
-    return {"accuracy": model.score(rows[dataset.test], labels[dataset.test])}
+    rows, labels = rows[dataset.test], labels[dataset.test]
+    return {
+        "accuracy": model.score(rows, labels),
+        "auc": roc_auc_score(labels, model.decision_function(rows)),
+    }
 
 
 PEERS: dict[str, Callable[[RunFolder], Line]] = {"cleanlab": cleanlab, "scikit-learn": logistic_regression}

@@ -1,7 +1,7 @@
 """The tables of docs/results.md. The sweep runs exactly the trials that they show."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from results.trials import Trial
 
@@ -62,6 +62,14 @@ _AUDITED = f"{_SHIFTED} findings=share"
 _BACKDOOR = "attack=backdoor attack-options.backdoor.share=0.3"
 _ONCE = {"FedAvg": 1, REFIT.label: 1}
 """For a baseline that is far behind."""
+_SUMS = "release=sums"
+_ON_SUMS = [
+    Column("Sums", _SUMS),
+    Column("Sums, not healed", f"{_SUMS} strategy=linear"),
+    Column("Smashed data"),
+]
+_NO_ERRORS = {"F1, sums": 0, "F1, smashed data": 0}
+_THREE = "findings=off malicious-ratio=0.3"
 _BASELINES = "fedavg trimmed-mean median sparsefed krum bulyan fltrust dnc feddmc shieldfl".split()  # noqa: SIM905
 
 TABLES = {
@@ -190,6 +198,44 @@ TABLES = {
         lead=False,
     ),
     "whole-cifar": Table("Data", [OURS, REFIT, FEDAVG], [Row("CIFAR-10N, whole", "cifar10n", "", {"*": 1})]),
+    "sums": Table(
+        "Data",
+        [*_ON_SUMS, Column("F1, sums", _SUMS, "f1"), Column("F1, smashed data", metric="f1")],
+        [
+            Row("CIFAR-10N, 6,000 images", "cifar10n-6k"),
+            Row("The same images, 40% shifted labels", "cifar10-6k", _SHIFTED),
+            Row("CIFAR-10N, whole, epsilon 2", "cifar10n-98", "privacy.epsilon=2", {"*": 1}),
+            Row("Clothing", "clothing", "", _NO_ERRORS),
+            Row("Clothing, 40% shifted labels", "clothing", _SHIFTED),
+            Row("Banking77", "banking77", "", _NO_ERRORS),
+        ],
+        lead=False,
+    ),
+    "sums-tables": Table(
+        "AUC",
+        [
+            *(replace(column, metric="auc") for column in _ON_SUMS),
+            Column("Pooled logistic regression", _SUMS, "auc", peer="scikit-learn"),
+        ],
+        [Row("Heart disease", "heart"), Row("Adult, epsilon 2", "adult", "privacy.epsilon=2")],
+        lead=False,
+    ),
+    "sums-hostile": Table(
+        "Three of ten sites",
+        _ON_SUMS,
+        [
+            Row(label, "cifar10-6k", f"{_THREE} attack={attack}", {"Smashed data": 3 * (attack == "lp")})
+            for label, attack in {
+                "Stay away": "results.absent:Absent",
+                "Shift every label": "lp",
+                "Add noise": "sums-noise",
+                "Send huge sums": "sums-huge",
+                "Send impossible sums": "sums-impossible",
+                "Collude": "sums-collude",
+            }.items()
+        ],
+        lead=False,
+    ),
     "fine-tuning": Table(
         "`timm/resnet18.a1_in1k`",
         [Column("Last stage fine-tuned", "cut=block3", seeds=1), Column("Frozen")],

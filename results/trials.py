@@ -13,9 +13,12 @@ DATA = {
     "fashion": (".", f"dataset=fashion-mnist {_SMALL}"),
     "clothing": ("clothing", f"dataset=folder {_DINO}"),
     "cifar10n-6k": ("cifar10/worst-6k.csv", f"dataset=manifest {_DINO}"),
+    "cifar10-6k": ("cifar10/clean-6k.csv", f"dataset=manifest {_DINO}"),
+    "cifar10n-98": ("cifar10/worst.csv", f"dataset=manifest {_DINO}"),
     "cifar10n": ("cifar10/worst.csv", f"dataset=manifest {_DINO} image-size=224"),
     "banking77": ("banking77", "dataset=text columns.label=category"),
     "heart": ("heart.csv", "dataset=table partition=site"),
+    "adult": ("adult.csv", "dataset=table"),
 }
 """Each one's place in the data folder, and its settings."""
 _SHARED = "attack=none evaluation-interval=20"
