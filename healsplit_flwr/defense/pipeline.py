@@ -224,7 +224,7 @@ def _uninspected(submissions: Mapping[str, Submission], usual: float) -> Healing
 
 
 def _all_excluded(healing: Healing, trust: Trust) -> Healing:
-    """Nobody sent enough sound samples to testify, so the model stays as it is."""
+    """No site sent enough sound samples to judge by, so the model stays as it is."""
     for name, submission in healing.submissions.items():
         healing.cases[name] = Assessment(suspect=True, remark=trust.suspects[name].reason, allowance=0)
         healing.cases[name].note(submission, ~submission.sound)

@@ -19,7 +19,7 @@ class Repairs:
     """False for a corrupt sample, which the replica never saw."""
     labels: Tensor
     doubted: Tensor
-    """True where the label is probably wrong and hints at no other, so that the sample weighed little."""
+    """True where the label is probably wrong and the right one unknown, so that the sample weighed little."""
 
     @staticmethod
     def none(labels: Tensor) -> "Repairs":
@@ -42,7 +42,7 @@ class Repairer:
     table: Tensor | None = None
     screen: Screen | None = None
     screened: bool = False
-    """Whether the client sent corrupt samples last time. Otherwise only loud ones are doubted."""
+    """Whether the client sent corrupt samples last time. If not, only those with huge values are screened."""
     soft_labels: SoftLabels | None = None
     classes: int = 0
 

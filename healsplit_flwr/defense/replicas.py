@@ -50,7 +50,7 @@ class Replicas:
         parts = self._replayed(healed, cases, server_half)
         others = {name: case for name, case in cases.items() if name not in healed}
         parts |= self._vetted(submissions, others, server_half)
-        # Substitutes only restate the trusted samples, so together they weigh no more than those.
+        # Substitutes are made from the trusted samples, so together they may not outweigh those.
         real, healed_share = (
             sum(p.share for p in parts.values() if p.synthetic == kind) for kind in (False, True)
         )
@@ -73,14 +73,14 @@ class Replicas:
             return average
         held = [submission.sent.smashed for submission in trusted.values()]
         spreads = dict(zip(trusted, map_at(held, _spreads, held), strict=True))
-        # A few loud samples would set BatchNorm's statistics, and here no median protects them.
+        # A few samples with huge values would ruin BatchNorm's statistics, so the refit leaves them out.
         usual = median(
             torch.stack(
                 [spreads[name][submission.sound].quantile(0.9) for name, submission in trusted.items()]
             )
         )
         size, shares = statistics.median(len(submission.sent) for submission in submissions.values()), []
-        # The trusted samples stand in for the suspects', so that the refit keeps its length.
+        # The trusted samples are drawn more often, so that suspects do not shorten the refit.
         stretch = len(submissions) / len(trusted)
         for name, submission in trusted.items():
             usable = submission.sound & ~submission.repairs.doubted & (spreads[name] <= _LOUDEST * usual)

@@ -16,7 +16,7 @@ from healsplit_flwr.defense.sites.verdicts import Assessment
 
 
 def screen(this: Round) -> None:
-    """Set corrupt samples aside. A site with far more of them than its peers may not testify."""
+    """Set corrupt samples aside. A site with far more of them than its peers is no witness."""
     healing, history = this.healing, this.history
     healing.submissions, history.screen = screen_round(
         healing.submissions, probe_size=this.settings.probe_size, seed=this.seed
@@ -27,7 +27,10 @@ def screen(this: Round) -> None:
 
 
 def consult_root(this: Round) -> None:
-    """Let the trusted samples choose the witnesses. Their first view that vouches for anybody counts."""
+    """Let the trusted samples choose the witnesses.
+
+    Each view is the root under another client half. The first one under which any site agrees is used.
+    """
     tried = []
     for view in this.root_views:
         arguments = this.healing.submissions, view, this.server_half, this.classes

@@ -25,7 +25,7 @@ def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
 
     @torch.no_grad()
     def read(batch: Tensor) -> Tensor:
-        rows = max(2, len(batch))  # A half may double a single sample anyway.
+        rows = max(2, len(batch))  # Some layers fail on a batch of one.
         logits = server_half(batch.expand(rows, *batch.shape[1:]).clone())
         return getattr(latest, "features", logits).reshape(rows, -1)[: len(batch)].cpu()
 
@@ -57,12 +57,13 @@ class Space(Protocol):
 
 
 class JointSpace:
-    """The raw and the deep view of a sample, with the same say each."""
+    """A sample's smashed data beside the server half's features of it. Both weigh the same."""
 
     def __init__(self, pool: Tensor, server_half: nn.Module, *, seed: int) -> None:
         self._server_half, self._seed = server_half, seed
         views = self._views(pool)
-        self._centers = [view.mean(0) for view in views]  # Uncentered, a few samples are everyone's neighbor.
+        # Without centering, a few samples near the mean would be everybody's nearest neighbors.
+        self._centers = [view.mean(0) for view in views]
         self.pool = self._joined(views)
 
     def __call__(self, smashed: Tensor) -> Tensor:

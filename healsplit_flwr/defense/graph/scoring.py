@@ -1,4 +1,8 @@
-"""A round's graph, and the scores of a probe of every client's samples on it."""
+"""Scoring a round's samples on a graph of nearest neighbors.
+
+The graph holds the pool: a limited number of samples from the witnesses, the clients that are trusted to
+judge the others. A client's probe is the random part of its samples that gets a score.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -34,7 +38,7 @@ class Probe:
 
 
 class RoundGraph:
-    """The graph on a bounded pool from a bounded panel of witnesses. It scores any client's samples."""
+    """`panel` holds each witness's samples for the pool. The graph can then score any client's samples."""
 
     def __init__(
         self,
@@ -52,7 +56,8 @@ class RoundGraph:
         )
         sizes = torch.tensor([len(record) for record in panel.values()])
         labels = torch.cat([record.labels for record in panel.values()])
-        pool, self._features.pool = self._features.pool, self._features.pool[:0]  # The space may travel.
+        # The space may be sent to other processes, and should not carry the pool along.
+        pool, self._features.pool = self._features.pool, self._features.pool[:0]
         self._pooled = dict(zip(panel, pool.split(sizes.tolist()), strict=True))
         owners = torch.arange(len(panel)).repeat_interleave(sizes)
         self._scorer = scorer(

@@ -1,4 +1,7 @@
-"""The topological anomaly score: from 0 for a sample that nobody vouches for, to 1."""
+"""The topological anomaly score, TAS: how well other clients' samples bear out a sample's label.
+
+It is 1 if no class fits better than the label, and near 0 for a wrong label or for noise.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -20,7 +23,7 @@ from healsplit_flwr.defense.graph.neighbors import (
 from healsplit_flwr.defense.graph.walk import degrees, pagerank
 
 FEWEST_SAMPLES = 3
-"""A client holds a class, and can vouch for it, from this many samples on."""
+"""A client counts as holding a class, and is asked about it, from this many samples on."""
 FEWEST_WITNESSES = 3
 _SUPPORT_FLOOR = 0.05
 _ISOLATION_POWER = 4
@@ -36,7 +39,7 @@ class Pool:
     device: str = "cpu"
     """Where neighbors are searched."""
     root: int = -1
-    """The owner of the trusted samples, if there are any. It vouches for a class like two witnesses."""
+    """The owner of the trusted samples, if there are any. Towards a class's quorum it counts twice."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,10 @@ class Scorer(Protocol):
 
 
 class WitnessScorer:
-    """Asks each other client's samples of each class how strongly they reach a sample."""
+    """One random walk restarts at each witness's samples of each class.
+
+    A sample's support for a class is how strongly those walks reach it, as the median over witnesses.
+    """
 
     def __init__(self, pool: Pool, classes: int, settings: DefenseSettings) -> None:
         self._pool, self._k = pool, settings.neighbors
@@ -93,7 +99,7 @@ class WitnessScorer:
         support = masked_median(reached.view(len(labels), *holds.shape), holds) * vouched
         agreement = support / support.amax(1, keepdim=True).clamp_min(_SUPPORT_FLOOR)
 
-        # At 1 or more, some neighbor counts the sample among its own: it has an edge in the mutual graph.
+        # An isolated sample scores less. From a closeness of 1 on, it is among some neighbor's own nearest.
         closeness = (self._radii[found.indices] + 1e-6) / (found.squared_distances + 1e-6)
         connection = closeness.amax(1).clamp(max=1) ** _ISOLATION_POWER
         declared = agreement.gather(1, labels[:, None])[:, 0]

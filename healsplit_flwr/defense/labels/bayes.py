@@ -15,15 +15,15 @@ from healsplit_flwr.types import ErrorRate
 RATES = torch.linspace(0, math.pi / 2, 66)[1:-1].sin().square()
 """A site's possible rates, spaced by Jeffreys's prior."""
 NOTABLE = 0.05
-"""Votes err too, so that clean data shows a rate of a few percent. Training reacts only above this one."""
+"""Training corrects only rates above this. Even clean data shows a few percent, because votes err too."""
 EVIDENCE = 3.0
-"""The gain in log-likelihood at which a bolder explanation is believed: twenty to one."""
+"""The gain in log-likelihood from which an explanation with more errors is believed: twenty to one."""
 SHARP = 0.1
 """Votes count as sure if the surest quarter of them has at most this doubt."""
 _OWN_RATE = 0.2
 """The prior chance that a site's rate is not the federation's."""
 _PRIOR_ERRORS = 5.0
-"""A class's pattern starts from this many errors that fall as the next wider pattern says."""
+"""The prior's weight, in errors. A site's prior is the federation's pattern."""
 
 
 def summarize(posterior: Tensor, labels: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ def combine_rates(logs: Tensor, shared: Tensor) -> tuple[Tensor, Tensor, float]:
 def combine_pattern(errors: Tensor, total: Tensor, prior: Tensor, noise: float = 0.0) -> Tensor:
     """The chance that an error on a class gives a label, which `errors` of its `total` errors did.
 
-    Noised counts lean on the prior for as many more errors as their `noise` could feign.
+    If the counts are noised, the prior weighs more by the deviation of that `noise`.
     """
     return (errors + (_PRIOR_ERRORS + noise) * prior) / (total + (_PRIOR_ERRORS + noise))
 
@@ -67,5 +67,5 @@ def error_rates(beliefs: Tensor) -> list[ErrorRate]:
 
 
 def stands_out(rate: ErrorRate, blur: float) -> bool:
-    """The blurrier the votes, the more errors of their own they could pass for the site's."""
+    """Whether a site surely errs. `blur` is the votes' own doubt, which could pass for the site's errors."""
     return rate.low > min(0.5, NOTABLE + blur)

@@ -32,13 +32,13 @@ from healsplit_flwr.support import eager
 from healsplit_flwr.types import ErrorRate
 
 _PRICE = 0.08
-"""Patterns are learned from the labels that they explain, so a scattered error gains a little by luck."""
+"""Taken off the log-likelihood for each scattered error. A fitted pattern gains that much by luck."""
 _UNUSUAL = 0.1
-"""So many samples of a class are expected to look like another one. In a small class that counts."""
+"""So many samples of each class are expected to look like another. It keeps small classes from being lost."""
 _HEAVY = 0.17
-"""From this share of scattered errors on, the labels no longer say how sure the votes are."""
+"""From this share of scattered errors on, the temperature comes from the votes' clusters alone."""
 _LEAST_RIGHT = 0.25
-"""The votes were learned from the labels, so they cannot show that nearly all of those are wrong."""
+"""An explanation must leave this share of the labels right, since the votes were learned from them."""
 _UNKNOWN = -1e4
 _ITERATIONS = 4
 _MOST_FITTED = 2**21
@@ -72,7 +72,7 @@ class ErrorModel:
     """(samples,): each one's site, numbered from 0."""
     site_count: int
     trusted: Tensor
-    """(samples,): a mask of those that say how sure the votes are. Others could frame an honest site."""
+    """(samples,): a mask of those that fit the temperature. A hostile site's could make others look wrong."""
     parameters: _Parameters
     posterior: Tensor
     """The chances of each sample's true class, given its votes and its label."""
@@ -81,7 +81,7 @@ class ErrorModel:
     log_likelihood: float = 0.0
     """Of the declared labels, over all of the sites' possible rates."""
     blur: float = 1.0
-    """The doubt that is left in the surest quarter of a usual class's votes."""
+    """How unsure even the surest votes are: 1 minus the chance that a class's surest quarter reaches."""
     rates: list[ErrorRate] = field(default_factory=list)
 
     def needs_repair(self, site: int) -> bool:
@@ -89,7 +89,7 @@ class ErrorModel:
 
     @property
     def judgeable(self) -> bool:
-        """Without sure votes, or errors that stand clear of them, a wrong label looks like a hard sample."""
+        """Whether errors can be told from hard samples: some votes are sure, or most sites clearly err."""
         return (
             self.blur <= bayes.SHARP
             or 2 * sum(map(self.needs_repair, range(self.site_count))) > self.site_count
@@ -117,7 +117,7 @@ class ErrorModel:
 
     @property
     def scattered(self) -> float:
-        """The expected number of errors, as far as their pattern does not foretell them."""
+        """The expected number of errors that the pattern does not predict."""
         return float(self._scattered.sum())
 
     @property
@@ -152,7 +152,7 @@ class ErrorModel:
         return self._finished(chances)
 
     def fit_without_errors(self) -> "ErrorModel":
-        """The explanation to beat: the votes are only as sure as the labels bear out."""
+        """Explain the labels with no errors at all. A model with errors must do clearly better than this."""
         self._learn_pattern()
         self._optimize(errors=False)
         return self._finished(self._update(self.parameters.scaled))
@@ -183,7 +183,10 @@ class ErrorModel:
         return self
 
     def _learn_pattern(self) -> None:
-        """Systematic errors show on the surest samples, where overlap cannot blur them. People's do not."""
+        """Count errors on the surer half of each class, where overlap cannot pass for a pattern.
+
+        If they turn out to be mostly scattered, as people's are, all samples are counted.
+        """
         self._count(self.posterior * self._anchors)
         if self.scattered > self.errors * 2 / 3:
             self._count(self.posterior)
@@ -279,8 +282,8 @@ def fit_errors(
     """`votes` are on a log scale, and minus infinity for a class that their source does not know.
 
     Votes that were learned from a systematic error expect it, so that "no errors" explains the labels fairly
-    well. So there are fits with no errors, few and many, and a bolder one wins only on evidence. Where the
-    votes form clear clusters, a fourth takes each cluster for a class.
+    well. So three fits start from no errors, few and many, and one with more errors wins only if it is
+    clearly likelier. Where the votes form clear clusters, a fourth fit takes each cluster for a class.
     """
     offsets, classes, spread = _offsets(votes, labels), votes.shape[1], spread_of(votes)
     votes = standardized(votes, spread)
@@ -296,19 +299,20 @@ def fit_errors(
     if not presume_clean:
         return many
     best = start(labels, 0.0, -6.0).fit_without_errors()
-    if not best.informed:  # Or "all are wrong" would fit best.
+    if not best.informed:  # Useless votes would be explained best by "every label is wrong".
         return best
-    # Where no sample lies between the classes, the labels alone cannot tell errors from doubt.
+    # If no sample lies between the classes, stray labels are not overlap, so errors are the presumption.
     needed = -bayes.EVIDENCE if (clustered := are_clustered(votes)) else bayes.EVIDENCE
     for bolder in (start(labels, 1.0, -3.0).fit(), many):
         if bolder.merit > best.merit + needed and bolder.right > _LEAST_RIGHT:
             best = bolder
-    # Files that were moved from one folder to another break the rule of one rate, and pass for doubt.
+    # Files that were moved to another folder are errors in one class only, which one rate cannot explain.
     explained, strays = cluster_fit(guesses, labels)
     if clustered and explained > best.log_likelihood + needed:
         if strays <= bayes.SHARP:
             return start(guesses, 1.5, 0.0).fit_to_clusters()
-        if not best.shows_errors:  # It may as well be an outcome that one category makes likelier.
+        # So many stray labels may be real, as when a table's category only makes an outcome likelier.
+        if not best.shows_errors:
             best.blur = max(best.blur, strays)
     return best
 

@@ -1,4 +1,8 @@
-"""The error model on votes from heads, where all samples are at hand. Tensors are (samples, classes)."""
+"""Fitting the error model where all samples are at hand, with votes from cross-validated linear heads.
+
+Wrong labels blur the heads. So once errors show, the heads learn the model's posteriors in place of the
+labels, for as long as that explains the labels better. Tensors are (samples, classes).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -91,17 +95,16 @@ class _Passes:
         return self._voters[id(model)](features).masked_fill(~self.known, -torch.inf)
 
     def run(self, teaching: Tensor) -> ErrorModel:
-        """One pass on the labels as they are. Only once errors show do the heads learn its guesses."""
         declared, first = functional.one_hot(self.labels, len(self.known)).float(), self.first
         heads, linked = Heads(self.features, first, seed=self.seed), first.sum() > _NEIGHBORS
         starts = [model := self._fit(heads, declared, presume_clean=True)]
         if not model.informed:
             return model
         if linked and (not model.judgeable or model.errors > _HEAVY * len(declared)):
-            # Many errors blur the heads, and then pass for overlap.
+            # Many errors can blur the heads so much that they pass for overlap. Start again from neighbors.
             second = self._fit(heads, self._by_neighbors(declared, first))
             second = self._fit(heads, second.posterior, presume_clean=not model.shows_errors)
-            # Neighbors presume that most labels are right. On weak features they only echo the labels.
+            # Neighbors' labels are a guide only if most labels are right and the features are good.
             if second.judgeable and second.right > 0.5:
                 starts.append(second)
         if not (starts := [start for start in starts if start.shows_errors]):

@@ -32,7 +32,7 @@ def judge_held_out(model: ErrorModel, votes: Tensor, labels: Tensor, sites: Tens
 
 
 def _agree_better(model: ErrorModel, votes: Tensor, labels: Tensor, sites: Tensor) -> Tensor:
-    """(sites,): whether the votes bear these labels out clearly more often, there or over all sites."""
+    """(sites,): whether these labels match the votes clearly more often than the training labels do."""
 
     def tally(votes: Tensor, labels: Tensor, sites: Tensor) -> tuple[Tensor, Tensor]:
         hits = (votes.argmax(1) == labels).float()

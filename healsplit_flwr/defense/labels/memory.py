@@ -35,7 +35,7 @@ class LabelMemory:
     basis: str = ""
     """A hash of what the corrections were made from."""
     distrusted: set[str] = field(default_factory=set)
-    """The sites that could not testify in their latest round."""
+    """The sites that were suspects, or no witnesses, in their latest round."""
 
     def learn_from_probes(
         self,
@@ -143,7 +143,10 @@ class LabelMemory:
         return opinions
 
     def _first_teachers(self, names: Collection[str]) -> set[str]:
-        """Whose declared labels the heads learn. Two dirty sites could vouch for each other's backdoor."""
+        """The sites whose labels the first heads learn as given: the clean ones, if there are enough.
+
+        Otherwise two dirty sites could teach the heads each other's backdoor.
+        """
         trusted = set(names) - self.distrusted
         clean, mostly_right = trusted - self.rates.keys(), {n for n in trusted if self.rates.get(n, 0) < 0.5}
         return clean if len(clean) >= max(FEWEST_WITNESSES, len(trusted) / 2) else mostly_right

@@ -7,11 +7,11 @@ from torch.nn import functional
 from healsplit_flwr.defense.labels.error_model import ErrorModel
 
 _SYSTEMATIC = 0.12
-"""A label hints at another class if it stands for that class so often."""
+"""A label may be changed to another class if at least this share of its samples are of that class."""
 _INFORMATIVE = 0.2
 _FEWEST = 8
 _DOUBT = 1e-3
-"""No class is impossible for the server half, so a label that can only mean one class is never lost."""
+"""Added to the server half's chances, so that it cannot rule out the only class that a label can mean."""
 
 
 def site_table(model: ErrorModel, site: int) -> Tensor | None:
@@ -20,7 +20,7 @@ def site_table(model: ErrorModel, site: int) -> Tensor | None:
     rows = functional.normalize(counts[counts.sum(1) >= _FEWEST], p=1)
     if len(rows) < 2 or rows.amax(0).sum() - 1 < _INFORMATIVE * (len(rows) - 1):
         return None
-    # A cell of a few samples is mostly luck. Those that do not stand out share their errors evenly.
+    # Small counts are mostly luck. So all errors that do not clearly stand out are spread evenly.
     others = ~torch.eye(len(counts), dtype=torch.bool)
     even = counts.sum(1, keepdim=True) * others / (len(counts) - 1) * counts[others].sum() / counts.sum()
     usual = others & (counts < even + 3 * (even + 1).sqrt())
@@ -38,7 +38,8 @@ def corrected_targets(logits: Tensor, table: Tensor, labels: Tensor) -> Tensor:
     """
     priors, declared = table[:, labels].T, functional.one_hot(labels, len(table)).bool()
     hinted = (priors >= _SYSTEMATIC) & ~declared
-    # A model that has learned a systematic error expects it, and would confirm it as often as not. Squaring
-    # its odds breaks that tie. Under other labels it would only entrench the model's own mistakes.
+    # A model that was trained on a systematic error gives the wrong label nearly as much as the true class,
+    # and the two would drift together. Squaring its odds favors the true class. Where no such error is
+    # known, squaring would only entrench the model's own mistakes.
     chances = ((1 + hinted.any(1, keepdim=True)) * logits).softmax(1).nan_to_num(0) + _DOUBT
     return functional.normalize(chances * priors, p=1) * (hinted | declared)

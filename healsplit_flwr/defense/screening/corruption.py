@@ -31,11 +31,11 @@ class Screen:
 
     @classmethod
     def fit(cls, pools: Sequence[Tensor], *, seed: int) -> "Screen | None":
-        """Fit some smashed data of each client. None if sound samples do not stand clear of noise."""
+        """Fit to some smashed data of each client. None if real samples cannot be told from noise."""
         view = functional.normalize(raw_view(torch.cat(list(pools)), seed))
         owners = torch.arange(len(pools)).repeat_interleave(torch.tensor([len(pool) for pool in pools]))
         fitted, held_out, owners = view[::2], view[1::2], owners[1::2]
-        rank = min(_RANK, view.shape[1] // 8, len(fitted) // 12)  # With more, noise would fit too.
+        rank = min(_RANK, view.shape[1] // 8, len(fitted) // 12)  # More axes would also fit noise.
         if view.shape[1] < _NARROWEST or rank < _RANK / 3:
             return None
         chance, axes = rank / view.shape[1], _axes(fitted, rank, seed)
@@ -62,9 +62,10 @@ def loud(smashed: Tensor) -> Tensor:
 
 
 def _is_credible(shares: Tensor, sound: Tensor, owners: Tensor, chance: float) -> bool:
-    """A minority with artificially regular samples must not pass off everybody else's as noise.
+    """Whether the samples that fail are really noise.
 
-    So most clients must have some sound samples, unless the rest are no more regular than chance.
+    A few clients could send very regular samples, beside which all real ones would fail. So most clients must
+    have samples that pass, unless the failing ones fit the axes no better than random vectors do.
     """
     with_sound = owners.bincount(sound.float()) > owners.bincount() / 4
     return 2 * int(with_sound.sum()) > len(with_sound) or float(shares[~sound].median()) < 2 * chance

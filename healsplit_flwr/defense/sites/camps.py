@@ -26,7 +26,7 @@ def find_camps(
     *,
     seed: int,
 ) -> list[list[str]]:
-    """Return the camps, largest first, or none. A client that clashes with nobody counts to the first.
+    """Return the camps, largest first, or none. A client that disagrees with nobody is in the first.
 
     `clashes` remembers who disagreed with whom until they agree again: as the model learns to tell the camps
     apart, their samples stop looking alike.
@@ -67,13 +67,13 @@ def _class_means(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor
 
 
 def _stances(means: Tensor, holds: Tensor) -> Tensor:
-    """(clients, clients): 1 where two mostly name alike classes alike, -1 where not, 0 without evidence."""
+    """(clients, clients): 1 if two give similar samples the same labels, -1 if other ones, 0 if unknown."""
     stances, own = torch.zeros(len(means), len(means)), torch.arange(means.shape[1])
     for row, mine in enumerate(means):
         cosines = torch.einsum("cw,ndw->ncd", mine, means)
         closeness, match = cosines.max(2)
         mutual = cosines.argmax(1).gather(1, match) == own
-        # Two similar classes match by default where each client holds only one of them.
+        # A match counts only if both clients hold both classes. A missing one would match its lookalike.
         both = holds[row] & holds
         telling = mutual & (closeness > _ALIKE) & both & both.gather(1, match)
         same, other = ((telling & kind).sum(1) for kind in (match == own, match != own))

@@ -47,7 +47,10 @@ def find(
     scored: RoundScores,
     classes: int,
 ) -> SiteScores:
-    """A suspect is searched in full. `shuffled` orders the record's rows; what is not `sound` is flagged."""
+    """Score all of a suspect's samples, and flag the low scorers and the corrupt ones.
+
+    `shuffled` orders the record's rows, and `sound` is false for the corrupt ones.
+    """
     tas, vouched = torch.ones(len(record)) * sound, torch.ones(classes, dtype=torch.bool)
     unscored, rows = sound.clone(), shuffled[:0]
     if probe := scored.probes.get(name):
@@ -60,7 +63,7 @@ def find(
     if suspicion.condemned is not None:
         flagged |= suspicion.condemned[record.labels]
     if suspicion.searched:
-        # Samples that are lost anyway need no score, so a flood of them costs nothing.
+        # Samples that are already flagged need no score, so sending very many of them costs us no time.
         tas[unscored & flagged] = 0
         wanted = shuffled[(unscored & ~flagged)[shuffled]]
         for block in wanted.split(_SEARCH_BLOCK) if len(wanted) else ():

@@ -1,4 +1,8 @@
-"""Judging clients against their peers. Tables are (clients, classes)."""
+"""Naming the clients whose samples score clearly worse than the others'.
+
+A client's excess is how far its mean score falls short of the usual one for the same labels, as a part of the
+gap between a right and a wrong label's score. Tables are (clients, classes).
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +18,7 @@ from healsplit_flwr.defense.graph.tas import FEWEST_SAMPLES, FEWEST_WITNESSES, S
 _MAD_TO_DEVIATION = 1.4826
 _SMALLEST_GAP = 0.05
 _SMALLEST_VARIANCE = 0.1
-"""Keeps one or two hard samples from convicting a tiny client."""
+"""Of one sample's score. With less, one or two hard samples could make a tiny client a suspect."""
 _MOSTLY = 0.5
 
 
@@ -22,7 +26,7 @@ _MOSTLY = 0.5
 class Suspicion:
     reason: str
     condemned: Tensor | None = None
-    """(classes,): labels under which so much is poison that the rest cannot be trusted either."""
+    """(classes,): the labels whose samples are all flagged, because most of them are poison."""
     searched: bool = True
     """Whether its samples are taken out for a low score."""
     rows: Tensor | None = None
@@ -50,7 +54,7 @@ class _Shortfall:
     variance: Tensor
     """Of one sample's shortfall."""
     peers: Tensor
-    """(clients,): a mask of those that set the standard."""
+    """(clients,): a mask of those with which all are compared."""
 
     @property
     def excess(self) -> Tensor:
@@ -76,7 +80,8 @@ def judge(
         return {}
     scores, labels = [probes[name].scores for name in names], [probes[name].labels for name in names]
     fits = [replace(found, tas=found.tas if found.fit is None else found.fit) for found in scores]
-    # Where samples are plain vectors, a site with other patients or a missing column lies apart, honestly.
+    # If the samples are plain vectors, an honest site with other patients or a missing column lies far from
+    # the others. Then only the fit of its labels counts, and not its samples' isolation.
     shortfall = _measure(fits if vectors and allow_apart else scores, labels, standard, classes)
     excess, by_class = shortfall.excess, shortfall.by_class
     remembered = torch.tensor([memory.get(name, 0.0) for name in names])
@@ -89,7 +94,8 @@ def judge(
     for_long = _stands_out(lasting, noise / 2, standard, settings.min_excess / 2, settings.deviations)
     in_class = _stands_out_in_class(shortfall, settings)
     if allow_apart and in_class.any():
-        # A skewed client's BatchNorm shifts its samples, and in a tight class that alone isolates them.
+        # With an uneven mix of classes, a client's BatchNorm shifts its samples, which can isolate those of a
+        # compact class. So a single class counts against a client only if its labels fit badly too.
         in_class &= _measure(fits, labels, standard, classes).by_class > settings.min_excess
 
     def about(share: Tensor) -> str:
@@ -137,9 +143,9 @@ def _stands_out_in_class(shortfall: _Shortfall, settings: DefenseSettings) -> Te
     variance = torch.maximum(shortfall.variance, expected * (1 - expected) / shortfall.gap**2)
     noise = (variance / shortfall.counts.clamp_min(1)).sqrt()
     spread = masked_median(shortfall.by_class.abs().T, holds) * _MAD_TO_DEVIATION
-    # Among so many classes, one's few clients agree closely by luck. The typical class sets a floor.
+    # In some class the few clients will agree closely by luck, so no spread is taken to be below the usual.
     spread = spread.clamp_min(masked_median(spread, holds.sum(1) >= FEWEST_WITNESSES))
-    bar = (settings.deviations + 1) * torch.maximum(noise, spread)  # One test per class.
+    bar = (settings.deviations + 1) * torch.maximum(noise, spread)  # Stricter, as each class is a test.
     return shortfall.by_class > bar.clamp_min(2 * settings.min_excess)
 
 

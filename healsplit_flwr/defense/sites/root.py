@@ -44,8 +44,8 @@ def agreements(
     means /= counts.clamp_min(1)
 
     telling = counts >= _FEWEST_SAMPLES
-    # The root's agreement with itself bounds the standard: from below where every client is wrong, and from
-    # above where one sends only the most typical samples.
+    # Clients are compared with the best one. But that may be wrong too, or may send only the most typical
+    # samples, so its agreement is kept near the root's agreement with itself.
     itself = root.labels.bincount(own, classes) / held.clamp_min(1)
     best = (means * telling).amax(0).minimum(1.25 * itself.clamp_min(own.mean() / 2)).maximum(itself / 2)
     noise = own.std(correction=0) / counts.clamp_min(1).sqrt()

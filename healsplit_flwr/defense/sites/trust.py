@@ -1,4 +1,4 @@
-"""Whom a round trusts: who testifies, who sets the standard, and with how much weight each counts."""
+"""Whom a round trusts: whose samples judge the others', and how much each client weighs."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -25,14 +25,14 @@ _MOSTLY_AS_SENT = 0.2
 @dataclass
 class Trust:
     witnesses: list[str]
-    """The clients that may testify."""
+    """The clients whose samples may form the graph."""
     suspects: dict[str, Suspicion] = field(default_factory=dict)
     """Those that are known before any is compared with its peers."""
     root: Record | None = None
 
 
 def among_peers(submissions: Mapping[str, Submission], settings: DefenseSettings) -> Trust:
-    """Everyone testifies but those with clearly more corrupt samples than the third cleanest client.
+    """All are witnesses, except those with clearly more corrupt samples than the third cleanest client.
 
     Their client halves have adapted to the noise, and fit nobody else's samples.
     """
@@ -57,7 +57,7 @@ def from_root(
     *,
     seed: int,
 ) -> Trust:
-    """Only the clients that agree best with the root testify, and whoever it refutes is a suspect."""
+    """The clients that agree best with the root are witnesses, and those that it contradicts are suspects."""
     probes = {
         name: submissions[name].record.take(submissions[name].sound_rows[:PROBE]) for name in trust.witnesses
     }
@@ -85,9 +85,10 @@ def dissenters(
     before: Mapping[str, float],
     classes: int,
 ) -> dict[str, Suspicion]:
-    """The clients of a minority camp, until their labels are corrected, and those that do worse than a guess.
+    """More suspects for tasks with few classes, where a wrong label often gets a fair score.
 
-    Among few classes a wrong label is too often plausible for single samples to convict anyone.
+    They are the clients of a minority camp, until their labels are being corrected, and those whose labels
+    match the best-supported class less often than random ones would.
     """
     names = [
         name
@@ -99,7 +100,8 @@ def dissenters(
     for name, probe in probes.items():
         if probe.scores.votes is not None and (count := int(probe.scores.judged.sum())):
             hits, chance = int((probe.scores.votes.argmax(1) == probe.labels).sum()), 1 / classes
-            # Last round's suspect must beat a guess: one round of trust would teach the model its labels.
+            # Last round's suspect must do better than chance to be cleared. If it were trusted for one round,
+            # the model would learn its labels, and they would seem right from then on.
             if (
                 hits
                 < count * chance
@@ -112,7 +114,10 @@ def dissenters(
 
 
 def standard_setters(trust: Trust, submissions: Mapping[str, Submission]) -> set[str]:
-    """Corrected labels fit the model better than right ones do, so they set a standard only if they must."""
+    """The clients with which all are compared: those whose labels were not corrected, if there are enough.
+
+    Corrected labels agree with the model even on hard samples. Beside them, honest labels would look bad.
+    """
     untouched = {
         n for n in trust.witnesses if torch.equal(submissions[n].repairs.labels, submissions[n].sent.labels)
     }
@@ -130,7 +135,7 @@ def draw_panel(
     """The samples of the round's graph, by witness. `before` is each client's last allowance."""
     names = trust.witnesses
     drawn = [names[row] for row in torch.randperm(len(names), generator=generator(seed)).tolist()]
-    # Last round's suspects and tiny clients testify only if the panel cannot be filled without them.
+    # Last round's suspects and tiny clients are witnesses only if there are too few others.
     sizable = _sizable(submissions)
     drawn.sort(key=lambda name: (before.get(name) == 0, name not in sizable))
     witnesses = drawn[: settings.witnesses]
@@ -151,6 +156,6 @@ def allowance(
 
 
 def _sizable(submissions: Mapping[str, Submission]) -> set[str]:
-    """A tiny client can look as good as it likes, so it sets no standard."""
+    """The clients that others may be compared with. A tiny one could pick samples that look perfect."""
     typical = statistics.median(len(submission.sent) for submission in submissions.values())
     return {name for name, submission in submissions.items() if len(submission.sent) >= typical / 2}

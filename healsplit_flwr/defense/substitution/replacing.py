@@ -37,7 +37,7 @@ def replace_flagged(
     now: int,
     seed: int,
 ) -> Replaced:
-    """A healed record holds at most `most` samples."""
+    """A suspect's new record holds at most `most` samples."""
     replaced, classes = Replaced(), len(next(iter(sites.values())).vouched)
     examples = _gather_examples(sites, records, seed)
     teachable = examples.labels[examples.poisoned == 0].bincount(minlength=classes) >= FEWEST_EXAMPLES

@@ -61,7 +61,7 @@ class Combiner:
         """Of the classes, in the frame."""
         self.weights, self.velocity = torch.zeros(2, classes, width + 1)
         self.sure = torch.tensor(0.0)
-        """The lead from which a guess is sure, over `_reach`."""
+        """A guess is sure if its logit leads the next one's by this many times `_reach`."""
 
     @property
     def done(self) -> bool:
@@ -74,7 +74,7 @@ class Combiner:
         return {self._panel.sites[row]: self._corrections.rate(row) for row in rows}
 
     def requests(self) -> dict[str, Request]:
-        """The same until `combine` is called. A site that is left out has lost its say."""
+        """The same until `combine` is called. A site that was excluded for good gets none."""
         if self.done:
             return {}
         request, counting = self._request(), self._step in _COUNTING

@@ -17,13 +17,13 @@ from healsplit_flwr.types import ErrorRate
 _LEAST_SHARE, _MOST_SHARE = 0.02, 0.06
 """Of the budget, for counting where errors fall."""
 _LEAST_ROOM, _ROOM = 1.25, 2.5
-"""How far a systematic error's count must be able to pass what noise reaches, and how far it should."""
+"""An error's expected count over the noise's reach: the least that is worth asking for, and the aim."""
 _HINT = 1.0
 """The gain in log-likelihood from which sites are told that they seem to err. Each checks that itself."""
 _LATER = 0.7
 """The weight of a later count, for which the head knew the classes better."""
 _SYSTEMATIC = 0.25
-"""Errors are corrected if their pattern foretells this share of them. Noise and wrong guesses dilute it."""
+"""Errors are corrected if their pattern predicts this share of them. It is low, as noise blurs patterns."""
 _MOST_MISSED = 0.6
 """If the sure guesses miss more labels than this, the head is too weak to correct any."""
 _RIDGE = 0.1

@@ -15,7 +15,7 @@ from healsplit_flwr.types import ErrorRate
 _MOST_BLUR, _LEAST_RIGHT = 0.25, 0.4
 """With blurrier votes or fewer right labels, the tallies may have taken a weak head for errors."""
 _PASSES = 3
-"""The head cannot learn the model's guesses, as heads do among pooled samples. The votes' clusters can."""
+"""A site cannot train the head again on its posteriors, so it refits the votes' clusters this many times."""
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from healsplit_flwr.support.seeds import generator
 _LEAST_LEVEL = 0.003
 """Directions with less of the variance are never evened out. That would only magnify their noise."""
 _HIDDEN_TOP = (0.018, 0.035)
-"""The widest direction that the noise or the few probes hide has a variance in this range."""
+"""The variance that is assumed of the widest direction, where the noise or too few probes hide it."""
 _BY_SEPARATION = 0.085
-"""Samples lie around their class's mean, which adds this part of its square to the curvature."""
+"""Classes that lie far apart need smaller steps. This part of a mean's square counts as variance."""
 _LEAD = 3.0
-"""A class's mean starts with at most this lead in logits. Under a sharper head, few samples would teach."""
+"""A class's mean starts with at most this lead in logits. With more, most gradients would vanish."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The sites as the main server knows them: their sizes, and how much say each one's sums get."""
+"""The sites as the main server knows them: their sizes, and how much each one's sums weigh."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -30,7 +30,7 @@ class Panel:
 
     @property
     def prior(self) -> Tensor:
-        """(classes,): each one's share at the sites that have a say."""
+        """(classes,): each one's share at the sites that are not excluded."""
         rows = (self.counted & ~self.expelled).nonzero()[:, 0]
         counts = self._pool(rows, []).counts if len(rows) else torch.ones(self._classes)
         return counts / counts.sum()
@@ -81,7 +81,7 @@ class Panel:
         return replace(pool, weights=pool.weights * influence[influence >= _LEAST_WEIGHT]), verdicts
 
     def _read(self, row: int, request: Request, sent: Mapping[str, Tensor]) -> Answer | str:
-        """The answer, or why it does not count. Sums that no data could give cost a site its say for good."""
+        """The answer, or why it does not count. Sums that no data could give exclude a site for good."""
         if {name: value.shape for name, value in sent.items()} != shapes(request, self._classes, self._width):
             return "its sums are not those that were asked for"
         values = {name: value.float() for name, value in sent.items()}

@@ -78,7 +78,7 @@ class Terms:
         """Of logistic regression. A site that was sent its errors' rate and pattern trains on posteriors."""
         given, chances, targets = self._given, self._logits.softmax(1), self._declared
         if "rate" in given and "pattern" in given:
-            # A head that has learned a systematic error expects it. Squaring its odds breaks that tie.
+            # The head has learned the error too. Squaring its odds favors the true class over the label.
             sure, pattern = (2 * self._logits).softmax(1), given["pattern"].clamp(0, 1).T[self._labels]
             right = (sure * targets).sum(1, keepdim=True)
             targets = bayes.apply(sure, right, targets.bool(), pattern, given["rate"].clamp(0, 1))

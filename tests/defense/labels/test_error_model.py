@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from healsplit_flwr.defense.labels import bayes
 from healsplit_flwr.defense.labels.error_model import fit_errors
 from healsplit_flwr.defense.labels.memory import LabelMemory
 from healsplit_flwr.defense.labels.patterns import pattern_chances
@@ -135,3 +136,10 @@ def test_labels_that_say_nothing_get_no_table():
     world.labels[-400:] = 0
     memory = learn(LabelMemory(distrusted={"f"}), world)
     assert list(memory.rates) == ["f"] and not memory.tables
+
+
+@pytest.mark.parametrize(("rate", "pattern", "cat"), [(0.4, 1, 0.93), (0.01, 1 / 9, 0.02)])
+def test_the_manuals_cat_that_is_labeled_dog(rate, pattern, cat):
+    votes, label = torch.tensor([[0.95, 0.05]]), torch.tensor([[False, True]])
+    posterior = bayes.apply(votes, votes[:, 1:], label, torch.tensor(pattern), torch.tensor(rate))
+    assert float(posterior[0, 0]) == pytest.approx(cat, abs=0.005)
