@@ -1,5 +1,6 @@
 """Sending Flower messages, and waiting for the replies no longer than need be."""
 
+import logging
 import threading
 import time
 from collections.abc import Collection, Sequence
@@ -12,6 +13,7 @@ _SHORTEST, _LONGEST, _SHARE = 0.2, 3.0, 0.02
 _PAUSE_A_SITE = 0.02
 """Each site's reply is asked for by itself, and the SuperLink has other work too."""
 GRACE_SECONDS = 30.0
+log = logging.getLogger("flwr")
 
 
 def send_and_receive(
@@ -35,7 +37,9 @@ def send_and_receive(
         new = {order: _pull(grid, order) for order in nodes if order not in pulls}
         futures.wait(new.values(), _SHORTEST)
         for order, pull in list((pulls := pulls | new).items()):
-            if pull.done() and (arrived := pulls.pop(order).result()):
+            if pull.done() and (error := pulls.pop(order).exception()):
+                log.warning("The reply of node %d cannot be read: %r", nodes.pop(order), error)
+            elif order not in pulls and (arrived := pull.result()):
                 replies += arrived
                 nodes = {key: node for key, node in nodes.items() if key not in _answered(arrived)}
     return replies

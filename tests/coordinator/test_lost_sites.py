@@ -11,6 +11,7 @@ from flwr.proto import message_pb2, runtime_pb2
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
 from flwr.supercore.run import Run
 from flwr.superlink.grid.http_grid import HttpGrid
+from google.protobuf.message import DecodeError
 
 from healsplit_flwr.config import Settings
 from healsplit_flwr.coordinator.deployment import Deployment
@@ -89,6 +90,22 @@ def link(monkeypatch, tmp_path):
 def test_a_site_that_is_cut_off_while_it_uploads_holds_up_no_other_reply(link):
     link.delays, link.cut_off = {2: 5, 3: 5, 4: 60}, {2}
     assert link.ask(MessageType.TRAIN)[0] == [3, 4] and not link.given_up.is_set()
+
+
+def test_a_reply_that_cannot_be_read_costs_only_its_sender_the_round(link):
+    def pull(request):
+        if any(link.due[key][1].content["from"]["node"] == 2 for key in request.message_ids):
+            raise DecodeError("garbled")
+        return SuperLink.PullMessages(link, request)
+
+    link.delays, link.PullMessages = {2: 5, 3: 5, 4: 60}, pull
+    answered, waited = link.ask(MessageType.TRAIN)
+    assert answered == [3, 4] and waited < TIMEOUT / 3
+
+
+def test_a_site_that_first_sticks_in_the_audit_costs_no_other_its_findings(link):
+    link.delays = {2: 10, 3: 20, 4: 10**6}
+    assert link.ask(messages.AUDIT)[0] == [2, 3]
 
 
 @pytest.mark.parametrize("audit", [messages.AUDIT, sums.OPINION])
