@@ -16,7 +16,7 @@ from healsplit_flwr.models.frozen import content_key
 from healsplit_flwr.models.hub.halves import is_linear_head
 from healsplit_flwr.split.learner import Replica
 from healsplit_flwr.split.linear import solve_head
-from healsplit_flwr.support.holding import map_at
+from healsplit_flwr.support.holding import map_at, staying
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record, Weights
 
@@ -72,7 +72,7 @@ class Refitter:
             rate = (_HELD_RATE if held else _LEARNING_RATE) * settings.learning_rate
             weights = self._trained(start, parts, settings.only(TrainingSettings, learning_rate=rate), seed)
         self.cpu_seconds += time.thread_time() - began
-        return start if find_defect(weights, start) else weights
+        return start if find_defect(weights, start) else staying(weights)
 
     def solved(self, parts: Sequence[RefitSamples]) -> Weights:
         """Held samples come in another order in each round. Sorted, they give one solution, which is kept."""
