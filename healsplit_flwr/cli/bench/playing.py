@@ -1,7 +1,8 @@
 """What the measurements share."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from healsplit_flwr.cli.sweep import play, require_finished
@@ -18,8 +19,13 @@ def repeated(cases: Mapping[str, Settings], repeats: int) -> dict[tuple[str, int
     }
 
 
-def warm_up(settings: Settings) -> Cell:
-    return Cell(settings.only(Settings, rounds=1, samples_per_round=settings.batch_size))
+def warmed(cells: Iterable[Cell]) -> list[Cell]:
+    """Put a small cell before each seed's, in which the workers read the data that this seed has split."""
+    played = []
+    for _, (first, *others) in groupby(cells, lambda cell: cell.settings.seed):
+        small = first.settings.only(Settings, rounds=1, samples_per_round=first.settings.batch_size)
+        played += [Cell(small), first, *others]
+    return played
 
 
 def ratios(values: Sequence[float], bases: Sequence[float]) -> list[float]:

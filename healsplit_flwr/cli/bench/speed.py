@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.table import Table
 
-from healsplit_flwr.cli.bench.playing import play_cells, ratios, repeated, spread, warm_up
+from healsplit_flwr.cli.bench.playing import play_cells, ratios, repeated, spread, warmed
 from healsplit_flwr.config import Settings
 from healsplit_flwr.config.settings import Link
 from healsplit_flwr.report.terminal import console
@@ -27,11 +27,11 @@ def of_strategies(settings: Settings, repeats: int, path: Path) -> dict[str, Any
         for name in ("fedavg", "fedavg-refit", "healsplit")
     }
     cases[f"healsplit, {settings.attack}"] = settings.only(Settings, strategy="healsplit")
-    cells, first_cell = repeated(cases, repeats), warm_up(settings)
+    cells = repeated(cases, repeats)
     plain = _plain_speeds(settings, (repeats + 1) // 2)
     started = time.time()
-    sweep = play_cells(path, [first_cell, *cells.values()])
-    start_up = (sweep.cell(first_cell.name).path / "summary.json").stat().st_mtime - started
+    sweep = play_cells(path, played := warmed(cells.values()))
+    start_up = (sweep.cell(played[0].name).path / "summary.json").stat().st_mtime - started
     plain += _plain_speeds(settings, repeats // 2) if repeats > 1 else []
 
     rounds = {name: [mean_round(sweep.cell(cells[name, r].name)) for r in range(repeats)] for name in cases}
@@ -55,7 +55,7 @@ def of_strategies(settings: Settings, repeats: int, path: Path) -> dict[str, Any
 def over_links(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
     cases = {link.description: settings.only(Settings, link=link) for link in (*_LINKS, settings.link)}
     cells = repeated(cases, repeats)
-    sweep = play_cells(path, [warm_up(settings), *cells.values()])
+    sweep = play_cells(path, warmed(cells.values()))
     table, links = Table("Link", "Window", "Samples a second", "Of loopback's", box=None), {}
     for name in cases:
         runs = [sweep.cell(cells[name, repeat].name) for repeat in range(repeats)]
