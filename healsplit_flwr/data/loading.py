@@ -17,7 +17,7 @@ from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.leaks import group_warnings, label_warnings
 from healsplit_flwr.data.naming import renamed, require_sites
 from healsplit_flwr.data.readers.decoding import decode
-from healsplit_flwr.data.readers.rows import SEPARATE_READERS, roles_of
+from healsplit_flwr.data.readers.rows import roles_of
 from healsplit_flwr.data.registry import find_source, read_catalog
 from healsplit_flwr.data.source import Catalog, Loaded, Packed, Unreadable, first_few
 from healsplit_flwr.data.splits import hold_out, hold_out_by_key, number_groups
@@ -45,10 +45,9 @@ def load_separately(settings: DataSettings) -> Dataset:
     are. The data is thus the same whether or not one patient is in it, but for that patient.
     """
     settings = settings.only(DataSettings, split_by="identity", reading="current")
-    reader = SEPARATE_READERS.get(settings.dataset)
-    if find_source(settings.dataset).kind == "tensor":
+    if (source := find_source(settings.dataset)).kind == "tensor":
         raise HealSplitError("Under release = sums, the data must be images, texts or a table.")
-    if not reader and roles_of(settings.columns)["group"] != Columns().group:
+    if source.kind == "image" and roles_of(settings.columns)["group"] != Columns().group:
         raise HealSplitError(
             f"columns.group does not apply to the data set {settings.dataset}, so its patients would not be "
             "protected. List the images in a manifest, name that column group, and remove columns.group."
@@ -57,7 +56,8 @@ def load_separately(settings: DataSettings) -> Dataset:
         return load_dataset(settings)  # A benchmark, which is public.
     if slot := _slot_for(settings, separately=True):
         return slot[0]
-    catalog = renamed(reader(settings, False), settings.labels) if reader else read_catalog(settings)
+    assert source.read_separately
+    catalog = renamed(source.read_separately(settings, False), settings.labels)
     task = describe_task(settings, catalog)
     values, causes = decode(catalog, task, False)
     readable = np.delete(np.arange(len(catalog.labels)), list(causes))

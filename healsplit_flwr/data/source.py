@@ -94,6 +94,8 @@ class Source:
     """One value per channel of the data; `std` likewise."""
     std: tuple[float, ...] = (0.25, 0.25, 0.25)
     kind: str = "image"
+    read_separately: Callable[[DataSettings, bool], Catalog] | None = None
+    """For a site's sums: no sample may bear on how another is read, or make the reading fail."""
 
 
 def data_path(settings: DataSettings, expected: str) -> Path:

@@ -16,6 +16,7 @@ from healsplit_flwr.data.dataset import Dataset, Subset
 from healsplit_flwr.data.kinds import kind_of, noised_layout
 from healsplit_flwr.data.loading import patients
 from healsplit_flwr.defense.sums import apply, shapes, summarize
+from healsplit_flwr.defense.sums.summaries import exact_product
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.privacy.ledger import Account, open_account, simulated_ledger
 from healsplit_flwr.privacy.scores import count_answers
@@ -64,7 +65,9 @@ def answer(content: RecordDict, gate: Gate) -> RecordDict:
             head.load_state_dict(messages.to_weights(content.array_records[sums.HEAD]))
             with errors_kept_local(client.site), torch.no_grad():
                 own = Sums(client.halves).summands(deposits.encode(client, tested))
-                counts = count_answers(head(own.smashed), own.labels, _patients(tested))
+                weight, bias = (head.get_parameter(name).double() for name in ("weight", "bias"))
+                logits = exact_product(own.smashed.double(), weight) + bias
+                counts = count_answers(logits, own.labels, _patients(tested))
             noised = {name: value.tolist() for name, value in account.release("scores", counts).items()}
         return RecordDict({sums.SUMS: sums.as_record(sums.Answer(terms=account.terms, noised=noised))})
 
@@ -123,8 +126,10 @@ def _try_out(client: Client) -> None:
     if not client.site:
         return
     task, rows = client.order.task, np.arange(2)
+    # The cache may answer for the made-up samples. A network that cannot be loaded must fail all the same.
+    (encoder := deposits.encoder(client)).network.eval()
     # A network that mixes a batch's samples would let one of them move the others.
-    deposits.encoder(client).require_steady(task, client.model.model)
+    encoder.require_steady(task, client.model.model)
     made_up = Dataset(task, kind_of(task).example(2).numpy(), rows, rows, rows[:0], rows[:0], np.full(2, ""))
     found = Sums(client.halves).summands(deposits.encode(client, made_up.subset(rows))).smashed
     if found.ndim != 2 or found.shape[1:] != client.halves.cut_shape:

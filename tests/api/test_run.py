@@ -20,6 +20,7 @@ from healsplit_flwr.runtime import launch as launching
 from healsplit_flwr.simulation.runs import simulate
 from healsplit_flwr.support.references import lasting_reference
 from tests.helpers.local import LocalGrid
+from tests.helpers.rows import questions, tiny_bert
 
 TINY = {"clients": 3, "rounds": 1, "samples_per_round": 32, "strategy": "fedavg", "attack": "none"}
 MODEL = """
@@ -90,6 +91,16 @@ def test_a_result_holds_the_tables_and_the_model_of_its_folder(tmp_path, capsys)
     accuracy = (stored.model(images).argmax(1) == labels).float().mean().item()
     assert accuracy == pytest.approx(result.summary["accuracy"], abs=0.002)
     assert stored.task == data.task and stored.sites.equals(sites)
+
+
+@pytest.mark.slow
+def test_texts_in_a_dataframe_are_learned_from_sums(tmp_path):
+    texts, encoder = questions(), str(tiny_bert(tmp_path / "bert"))
+    result = run(
+        dataset=texts, model=encoder, clients=3, release="sums", privacy={"epsilon": 100}, progress=False
+    )
+    assert result.summary["accuracy"] > 0.9 and 0 < result.summary["privacy"]["epsilon"] <= 100
+    assert (result.predict(texts)["label"] == texts["label"]).mean() > 0.9
 
 
 def test_an_interrupted_run_is_refused_by_open_run_and_resumed_by_run(monkeypatch, capsys):

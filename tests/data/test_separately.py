@@ -2,9 +2,10 @@
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.loading import load_separately, patients
+from healsplit_flwr.data.loading import forget_datasets, load_separately, patients
 from healsplit_flwr.errors import HealSplitError
 
 
@@ -47,3 +48,56 @@ def test_data_whose_samples_or_patients_cannot_be_kept_apart_is_refused_unread(t
             load(tmp_path, dataset)
     with pytest.raises(HealSplitError, match="would not be protected"):
         load(tmp_path, "manifest", columns={"group": "patient"})
+
+
+def test_a_run_cannot_hide_the_patients_by_naming_the_whole_header_as_a_column(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("age,group,label\n1,ann,a\n2,ann,a\n")
+    with pytest.raises(HealSplitError, match="It has age, group, label"):
+        load(path, "text", columns=dict.fromkeys(("text", "label"), "age,group,label"))
+
+
+def test_a_blank_column_is_read_like_one_with_a_value_under_the_owners_names(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("age,rare,label\n1,,a\n2,,b\n")
+    assert not len(load(path, labels={"A": "a"}, columns={"label": "rare", "site": "label"}).train)
+
+
+@pytest.fixture
+def images(tmp_path):
+    for number in range(20):
+        (folder := tmp_path / "images" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (2, 2), number).save(folder / f"{number}.png")
+    return tmp_path / "images"
+
+
+def trained_on(path, dataset):
+    forget_datasets()
+    data = load(path, dataset, test_ratio=0.5)
+    return {data.name(index) for index in data.train}
+
+
+def test_an_image_in_a_splits_folder_moves_no_other(images):
+    before = trained_on(images, "folder")
+    (images / "a/val").mkdir()
+    Image.new("L", (2, 2), 99).save(images / "a/val/new.png")
+    assert trained_on(images, "folder") == before and 0 < len(before) < 20
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "new.png,,,",
+        "new.png,a,G0,",
+        ",a,,",
+        "new.png,a,g0,test",
+        "new.png,\x01,,soon",
+        "a\0,a,,",
+        "new.png,a,,,more",
+    ],
+)
+def test_a_faulty_row_of_a_manifest_costs_no_other(images, row):
+    Image.new("L", (2, 2), 99).save(images / "new.png")
+    lines = ["path,label,group,split", *(f"a/{n}.png,a,g{n}," for n in range(0, 20, 2))]
+    (path := images / "list.csv").write_text("\n".join(lines))
+    before = trained_on(path, "manifest")
+    path.write_text("\n".join([*lines, row]))
+    assert trained_on(path, "manifest") - {"new.png"} == before and before

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from healsplit_flwr.config.settings import Settings
 from healsplit_flwr.preflight.check import show_check
+from tests.helpers.rows import patients
 
 MODEL = """
 from torch import nn
@@ -143,3 +144,11 @@ def test_a_narrow_link_decides_the_estimate():
     _, text = report(link=link, wire_bits=8, strategy="fedavg")
     assert "gradients, down 2,448,000 2.3 MiB" in rows(text)
     assert "with a window of 4, the largest client trains for about 23.9 s" in text
+
+
+@pytest.mark.parametrize(("epsilon", "too_small"), [(8, False), (0.1, True)])
+def test_it_says_what_the_noise_will_cost(tmp_path, epsilon, too_small):
+    patients(600).to_csv(path := tmp_path / "rows.csv", index=False)
+    chosen = {"release": "sums", "privacy": {"epsilon": epsilon}, "partition": "site"}
+    text = " ".join(report(dataset="table", data_dir=str(path), **chosen)[1].split())
+    assert f"only sums, at epsilon {epsilon}" in text and ("too small for this epsilon" in text) == too_small

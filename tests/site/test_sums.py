@@ -9,7 +9,7 @@ from healsplit_flwr.privacy.ledger import charged
 from healsplit_flwr.site.gate import LEDGER, NOISED
 from healsplit_flwr.site.releases import OTHER
 from tests.helpers.hosts_main_server import SITES
-from tests.helpers.pretrained import COLORS
+from tests.helpers.pretrained import COLORS, tiny_vit
 from tests.helpers.sums import TABLE, run_on_sums  # noqa: F401
 
 
@@ -45,6 +45,20 @@ def test_photos_run_on_sums(sites, run, photos, vit):
     for name in SITES:
         sites.set(name, data_dir=photos / name, model_dir=vit, privacy={"epsilon": 1000})
     assert run(dataset="folder", classes=list(COLORS), model=str(vit)).summary()["accuracy"] > 0.8
+
+
+@pytest.mark.slow
+def test_a_site_whose_encoder_cannot_be_loaded_fails_even_if_it_has_nothing_to_encode(
+    sites, run, photos, vit, tmp_path
+):
+    """Otherwise it would fail only if some sample has one of the labels that the run names."""
+    for name in SITES:
+        sites.set(name, data_dir=photos / name, model_dir=vit, privacy={"epsilon": 1000})
+    run(dataset="folder", classes=list(COLORS), model=str(vit))
+    for name in SITES:
+        sites.set(name, model_dir=tiny_vit(tmp_path / "other", seed=1))
+    with pytest.raises(HealSplitError, match="quorum"):
+        run("second", dataset="folder", classes=["nobody's", "nor this"], model=str(vit))
 
 
 def test_only_the_owner_says_what_a_patient_is(sites, run):

@@ -1,6 +1,7 @@
 """A user's images in one folder per class, with or without sites, train/ and test/ above those."""
 
 from dataclasses import replace
+from functools import partial
 
 from healsplit_flwr.config.groups import DataSettings
 from healsplit_flwr.data.readers.dicom import patients
@@ -10,7 +11,8 @@ from healsplit_flwr.data.source import Catalog, Source, data_path, first_few
 from healsplit_flwr.errors import HealSplitError
 
 
-def read_class_folders(tree: Tree, *, by_site: bool = False) -> Catalog:
+def read_class_folders(tree: Tree, *, by_site: bool = False, unmarked: str = "train") -> Catalog:
+    """If some images lie in the folder of a split, the others get the split `unmarked`."""
     tree, root = replace(tree, ignored=[]), tree.root
     images, labels, splits, sites, classes = [], [], [], [], set()
     for folder, split, site in tree.class_folders(by_site=by_site):
@@ -37,7 +39,7 @@ def read_class_folders(tree: Tree, *, by_site: bool = False) -> Catalog:
     return Catalog(
         images,
         labels,
-        [split or "train" for split in splits] if any(splits) else (),
+        [split or unmarked for split in splits] if any(splits) else (),
         groups=groups,
         sites=sites if by_site else (),
         names=[path.relative_to(root).as_posix() for path in images],
@@ -46,7 +48,7 @@ def read_class_folders(tree: Tree, *, by_site: bool = False) -> Catalog:
     )
 
 
-def _read(settings: DataSettings, progress: bool) -> Catalog:
+def _read(settings: DataSettings, progress: bool, *, unmarked: str = "train") -> Catalog:
     root = data_path(settings, EXPECTED)
     if not root.is_dir():
         raise HealSplitError(
@@ -61,7 +63,7 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
             "so they look like sites. If they are, set partition to site. If they are splits, name them "
             "train, val and test. If they are the classes, set nested-classes to true."
         )
-    return read_class_folders(tree, by_site=by_site)
+    return read_class_folders(tree, by_site=by_site, unmarked=unmarked)
 
 
-FOLDER = Source("Your images, in one folder per class", _read)
+FOLDER = Source("Your images, in one folder per class", _read, read_separately=partial(_read, unmarked=""))

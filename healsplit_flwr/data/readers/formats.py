@@ -148,10 +148,14 @@ def _records(
 
 
 def _tops(starts: dict[Any, Any]) -> dict[Any, Any]:
-    """Only the first line that any of these readings splits into several values."""
+    """Only the first line that has several values, in the reading that finds the most.
+
+    Given the choice, a run could name the whole line as one column, and so hide the column of patients.
+    """
     for rows in islice(zip(*starts.values(), strict=False), _HEADER_WITHIN):
-        if any(sum(as_cell(cell) != "" for cell in cells) > 1 for _, cells in rows):
-            return {source: [row] for source, row in zip(starts, rows, strict=True)}
+        widths = [sum(as_cell(cell) != "" for cell in cells) for _, cells in rows]
+        if max(widths) > 1:
+            return {[*starts][(widest := widths.index(max(widths)))]: [rows[widest]]}
     return {source: [] for source in starts}
 
 

@@ -5,22 +5,35 @@ import unicodedata
 from pathlib import Path
 
 from healsplit_flwr.config.groups import DataSettings
+from healsplit_flwr.data.cells import as_text
 from healsplit_flwr.data.readers.dicom import patients
-from healsplit_flwr.data.readers.tables import Row, checked_names, read_table
-from healsplit_flwr.data.source import FRAME, SPLIT_NAMES, Catalog, Source, data_path, place, row_error
+from healsplit_flwr.data.readers.tables import (
+    Row,
+    checked_names,
+    read_sheet,
+    read_table,
+    require_columns,
+    require_distinct,
+)
+from healsplit_flwr.data.source import (
+    FRAME,
+    SPLIT_NAMES,
+    Catalog,
+    Source,
+    data_path,
+    first_few,
+    place,
+    row_error,
+)
 from healsplit_flwr.errors import HealSplitError
 
 _EXPECTED = "a CSV file with the columns path and label"
+_NEEDED, _OPTIONAL = ("path", "label"), ("group", "site", "split", "true_label")
 
 
 def _read(settings: DataSettings, progress: bool) -> Catalog:
-    table = data_path(settings, _EXPECTED)
-    if table.is_dir():
-        raise HealSplitError(f"{table} is a folder. Set data-dir to {_EXPECTED}, or dataset to folder.")
-    rows = read_table(table, ("path", "label"), ("group", "site", "split", "true_label"))
-    images = [
-        _locate(Path.cwd() if table.suffix == FRAME else table.parent, row.cells["path"]) for row in rows
-    ]
+    rows = read_table(table := _table(settings), _NEEDED, _OPTIONAL)
+    images = [_locate(table, row.cells["path"]) for row in rows]
     first: dict[str, int] = {}
     for image, row in zip(images, rows, strict=True):
         # A repeated image could land on both sides of a split.
@@ -42,8 +55,43 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
     )
 
 
-def _locate(folder: Path, written: str) -> Path:
+def _read_separately(settings: DataSettings, progress: bool) -> Catalog:
+    """A faulty row is left out. Repeated paths, and groups that are in two splits, are taken as they are."""
+    sheet = read_sheet(table := _table(settings), _NEEDED, ragged=True, topmost=True)
+    require_columns(sheet, _NEEDED, "Name the columns path and label in its first row.")
+    require_distinct(sheet, (*_NEEDED, *_OPTIONAL))
+    cells = sheet.cells.loc[:, sheet.cells.columns.isin((*_NEEDED, *_OPTIONAL))]
+    cells = cells.reindex(columns=(*_NEEDED, *_OPTIONAL), fill_value="").map(as_text)
+    cells = cells.loc[[bool(path) and "\0" not in path for path in cells["path"]]]
+    labels, groups, sites = (
+        [unicodedata.normalize("NFC", c) for c in cells[n]] for n in ("label", "group", "site")
+    )
+    images = [_locate(table, path) for path in cells["path"]]
+    faulty = sorted({*sheet.cells.index, *(row.line for row in sheet.bad)} - {*cells.index})
+    return Catalog(
+        images,
+        labels=labels,
+        splits=[SPLIT_NAMES.get(split.lower(), "") for split in cells["split"]],
+        groups=[group or patient for group, patient in zip(groups, patients(images), strict=True)],
+        sites=sites,
+        names=cells["path"].tolist(),
+        lines=cells.index.tolist(),
+        warnings=[
+            *sheet.left_out,
+            *[f"Left out, as faulty: the lines {first_few(faulty, 20)}."] * bool(faulty),
+        ],
+    )
+
+
+def _table(settings: DataSettings) -> Path:
+    if (table := data_path(settings, _EXPECTED)).is_dir():
+        raise HealSplitError(f"{table} is a folder. Set data-dir to {_EXPECTED}, or dataset to folder.")
+    return table
+
+
+def _locate(table: Path, written: str) -> Path:
     """Find a path that may have been written on Windows, or with another system's encoding of accents."""
+    folder = Path.cwd() if table.suffix == FRAME else table.parent
     written = written.replace("\\", "/")
     spellings = (written, unicodedata.normalize("NFC", written), unicodedata.normalize("NFD", written))
     # Unlike Path.exists, this never raises: an impossible path is reported with the other bad images.
@@ -68,4 +116,6 @@ def _splits(table: Path, rows: list[Row], groups: list[str]) -> list[str]:
     return splits
 
 
-MANIFEST = Source("Your images, listed in a CSV file with path and label", _read)
+MANIFEST = Source(
+    "Your images, listed in a CSV file with path and label", _read, read_separately=_read_separately
+)

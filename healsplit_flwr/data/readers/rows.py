@@ -178,7 +178,7 @@ def _catalog(
     unused = first_few(map(repr, sorted({*rows.cells} - {*roles, *used})), 200)
     catalog = Catalog(
         Loaded(values[np.array(kept)], sorted(bad, key=lambda problem: (problem.path, problem.line))),
-        labels=taken(labels),
+        labels=[labels[row] for row in kept],
         splits=taken(splits),
         groups=taken(rows.names("group")),
         sites=taken(rows.names("site")),
@@ -227,11 +227,15 @@ def _read_table(settings: DataSettings, progress: bool, *, separately: bool = Fa
     return _catalog(rows, frame, causes, [*cells])
 
 
-SEPARATE_READERS = {
-    "text": partial(_read_text, separately=True),
-    "table": partial(_read_table, separately=True),
-}
-TEXT = Source("Your texts, in a file with the columns text and label", _read_text, kind="text")
+TEXT = Source(
+    "Your texts, in a file with the columns text and label",
+    _read_text,
+    kind="text",
+    read_separately=partial(_read_text, separately=True),
+)
 TABLE = Source(
-    "Your rows of numbers and categories, in a file with a column label", _read_table, kind="table"
+    "Your rows of numbers and categories, in a file with a column label",
+    _read_table,
+    kind="table",
+    read_separately=partial(_read_table, separately=True),
 )

@@ -71,7 +71,7 @@ class Terms:
 
     def _spread(self) -> tuple[Tensor, Tensor]:
         """The scatter matrix times a few public directions. The whole matrix would be too many numbers."""
-        along = _product(self._around, self._given["probes"])
+        along = exact_product(self._around, self._given["probes"])
         return functional.normalize(along), functional.normalize(self._around)
 
     def _gradient(self) -> tuple[Tensor, Tensor]:
@@ -82,7 +82,7 @@ class Terms:
             sure, pattern = (2 * self._logits).softmax(1), given["pattern"].clamp(0, 1).T[self._labels]
             right = (sure * targets).sum(1, keepdim=True)
             targets = bayes.apply(sure, right, targets.bool(), pattern, given["rate"].clamp(0, 1))
-        even = self._around - _product(_product(self._around, given["axes"]), given["axes"].T)
+        even = self._around - exact_product(exact_product(self._around, given["axes"]), given["axes"].T)
         inputs = torch.cat([even / given["length"].clamp_min(1e-12), CONSTANT * self._ones], 1)
         clip = max(_CLIP, _CLIP_OF_FEW / targets.shape[1])
         # A far sample is shortened first, so that its length cannot magnify a rounding error.
@@ -106,7 +106,7 @@ class Terms:
 
     @cached_property
     def _logits(self) -> Tensor:
-        return _product(self._features, self._given["weight"]) + self._given["bias"]
+        return exact_product(self._features, self._given["weight"]) + self._given["bias"]
 
     @cached_property
     def _leads(self) -> tuple[Tensor, Tensor]:
@@ -118,7 +118,7 @@ def _one_hot(places: Tensor, count: int) -> Tensor:
     return (places[:, None] == torch.arange(count)).double()
 
 
-def _product(rows: Tensor, matrix: Tensor) -> Tensor:
+def exact_product(rows: Tensor, matrix: Tensor) -> Tensor:
     """`rows @ matrix.T`, on values that are rounded to so few digits that it is exact.
 
     How a product is rounded depends on a row's place among the others. A hostile server could choose a matrix
