@@ -7,7 +7,6 @@ from rich.console import Console
 
 from healsplit_flwr.config.settings import Settings
 from healsplit_flwr.preflight.check import show_check
-from tests.helpers.rows import patients
 
 MODEL = """
 from torch import nn
@@ -146,9 +145,8 @@ def test_a_narrow_link_decides_the_estimate():
     assert "with a window of 4, the largest client trains for about 23.9 s" in text
 
 
-@pytest.mark.parametrize(("epsilon", "too_small"), [(8, False), (0.1, True)])
-def test_it_says_what_the_noise_will_cost(tmp_path, epsilon, too_small):
-    patients(600).to_csv(path := tmp_path / "rows.csv", index=False)
-    chosen = {"release": "sums", "privacy": {"epsilon": epsilon}, "partition": "site"}
-    text = " ".join(report(dataset="table", data_dir=str(path), **chosen)[1].split())
+@pytest.mark.parametrize(("epsilon", "too_small"), [(1000, False), (1, True)])
+def test_it_says_what_the_noise_will_cost(photos, vit, epsilon, too_small):
+    data = {"dataset": "folder", "data_dir": str(photos), "partition": "site", "model": str(vit)}
+    text = " ".join(report(**data, release="sums", privacy={"epsilon": epsilon})[1].split())
     assert f"only sums, at epsilon {epsilon}" in text and ("too small for this epsilon" in text) == too_small

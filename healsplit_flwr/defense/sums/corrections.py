@@ -66,7 +66,7 @@ class Corrections:
             self.share = (_ROOM * edge / count).square().clamp(_LEAST_SHARE, _MOST_SHARE)
 
     def read_last_tallies(self, pool: Pool, prior: Tensor, clean: Calibration) -> Calibration:
-        """Return the head's calibration: `clean`, which follows the labels, unless some were corrected."""
+        """Return the head's calibration: to the true classes if errors are shown, and else to the labels."""
         found, rows, tally = self._read(pool, prior), pool.rows, pool.total("tally")
         gain, clean_sites = found.log_likelihood - clean.log_likelihood, ~self.suspected[rows]
         self.suspected[rows] &= gain > _HINT
@@ -75,7 +75,7 @@ class Corrections:
         telling = tally[..., 1].sum() > reliability.OVER_CHANCE * prior.square().sum() * pool.size
         proven = telling & (gain > bayes.EVIDENCE)
         self.judged[rows] = self.corrected[rows] | (sharp & (clean_sites | proven))
-        return found if self.corrected.any() else clean
+        return found if self.corrected.any() or (proven and self.suspected.any()) else clean
 
     def read_confusions(self, pool: Pool, prior: Tensor) -> Tensor | None:
         """When corrections begin, return the matrix that takes the errors out of the head's rows."""

@@ -105,6 +105,15 @@ def test_systematic_errors_are_corrected_and_named_and_a_resumed_run_is_the_same
     assert torch.equal(world.logits, world.run(resumed=True).logits)
 
 
+def test_scattered_errors_do_not_make_the_probabilities_timid():
+    world = World(size=600)
+    for labels in world.labels.values():
+        labels[:240] = torch.randint(world.classes, (240,), generator=world.rng)
+    sureness, guesses = world.run().logits.softmax(1).max(1)
+    assert not world.sites("repaired")
+    assert abs(sureness.mean() - (guesses == world.test.labels).float().mean()) < 0.06
+
+
 @pytest.mark.parametrize(("classes", "clarity"), [(2, 0.8), (3, 0.5), (10, 0.0), (10, 1.5)])
 def test_overlap_is_not_taken_for_error(classes, clarity):
     world = World(classes=classes, clarity=clarity).run()
