@@ -88,14 +88,18 @@ class Replica(Learner):
     samples = 0
     total_loss = 0.0
 
-    def train_on(self, smashed: Tensor, labels: Tensor) -> Tensor:
-        """Take one step, and return the gradient of the mean loss with respect to `smashed`."""
-        smashed = smashed.detach().requires_grad_()
+    def learn(self, smashed: Tensor, labels: Tensor) -> None:
+        """Take one step."""
         loss = task_loss(self.forward(smashed.clone()), labels)  # A half may work in place.
-        loss.backward()
+        if loss.requires_grad:
+            loss.backward()
         self.step()
         self.samples += len(labels)
         self.total_loss += loss.item() * len(labels)
+
+    def train_on(self, smashed: Tensor, labels: Tensor) -> Tensor:
+        """Take one step, and return the gradient of the mean loss with respect to `smashed`."""
+        self.learn(smashed := smashed.detach().requires_grad_(), labels)
         if smashed.grad is None:
             raise ValueError("the server half passes no gradient back to its input")
         return smashed.grad

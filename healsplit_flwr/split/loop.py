@@ -70,7 +70,7 @@ def train_client(
 def replay(replica: Replica, record: Record, *, batch_size: int, seed: int) -> None:
     """Train a replica on a record, shuffled, with no client."""
     for rows in torch.randperm(len(record), generator=generator(seed, "replay")).split(batch_size):
-        replica.train_on(record.smashed[rows], record.labels[rows])
+        replica.learn(record.smashed[rows], record.labels[rows])
 
 
 class _Cycled:

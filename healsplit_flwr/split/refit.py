@@ -2,9 +2,10 @@
 
 import copy
 import hashlib
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import getitem
 
 import torch
@@ -75,7 +76,16 @@ class Refitter:
         return start if find_defect(weights, start) else staying(weights)
 
     def solved(self, parts: Sequence[RefitSamples]) -> Weights:
-        """Held samples come in another order in each round. Sorted, they give one solution, which is kept."""
+        """Solving takes seconds, so the solution is kept for as long as the samples stay the same.
+
+        They come in another order in each round, and a site's weight varies by a few percent. So they are
+        sorted, and their weights are rounded to a quarter of a doubling.
+        """
+        sizes = [len(part.rows) for part in parts]
+        parts = [
+            replace(part, weight=size * 2 ** (round(4 * math.log2(part.weight / size)) / 4))
+            for part, size in zip(parts, sizes, strict=True)
+        ]
         pooled = Record.joined([part.record.take(part.rows) for part in parts])
         keys, weights = torch.tensor([content_key(sample) for sample in pooled.smashed]), _weights(parts)
         order = (keys ^ pooled.labels).argsort(stable=True)
@@ -90,7 +100,7 @@ class Refitter:
         steps = int(_EPOCHS * sum(part.weight for part in parts)) // settings.batch_size
         places = [(part.record, row) for part in parts for row in part.rows.tolist()]
         # Stratified by label: with a rare class, luck in so few steps would bias the probabilities.
-        order = _labels(parts).argsort(stable=True)
+        order = (labels := _labels(parts)).argsort(stable=True)
         chances, size = _weights(parts)[order].double().cumsum(0), settings.batch_size
         drawn = (
             torch.rand(steps, size, generator=generator(seed, "refit")) + torch.arange(size)
@@ -104,7 +114,7 @@ class Refitter:
                 chosen = [places[place] for place in batch]
                 stores = [record.smashed for record, _ in chosen]
                 smashed = torch.stack(map_at(stores, getitem, stores, [row for _, row in chosen]))
-                replica.train_on(smashed, torch.stack([record.labels[row] for record, row in chosen]))
+                replica.learn(smashed, labels[batch])
             if number > 0:
                 mean = {
                     name: mean[name].lerp(value, 1 / number) if value.is_floating_point() else value

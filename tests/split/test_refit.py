@@ -45,6 +45,15 @@ def test_the_solved_head_does_not_learn_noise_by_heart():
     assert solved(Record(smashed, torch.arange(120) % 3))(smashed).softmax(1).amax(1).mean() < 0.45
 
 
+def test_a_solution_is_kept_while_only_the_order_and_a_few_percent_of_weight_change():
+    record = Record(torch.randn(120, 30, generator=generator(0)), torch.arange(120) % 3)
+    refitter, (first, second) = Refitter(solved(record)), torch.arange(120).chunk(2)
+    solution = refitter.solved([RefitSamples(record, first, 60), RefitSamples(record, second, 60)])
+    for weight, same in ((58, True), (40, False)):
+        parts = [RefitSamples(record, first.flip(0), weight), RefitSamples(record, second, 60)]
+        assert (refitter.solved(parts) is solution) == same
+
+
 def refitted_bias(*shares):
     half = nn.Linear(1, 2)
     start = {"weight": torch.zeros(2, 1), "bias": torch.zeros(2)}
