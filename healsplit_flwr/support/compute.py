@@ -1,6 +1,7 @@
 """Where work runs: on which device, and on how many threads."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 _MOST_THREADS = 8
 _PLACED = "healsplit_device"
+_mapping = threading.local()
+"""A map within a map starts no further threads."""
 
 
 def cores() -> int:
@@ -27,9 +30,9 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map on several threads. Unlike torch's own threads, their number does not change a result."""
     listed = list(items)
     threads = min(len(listed), cores() // torch.get_num_threads(), _MOST_THREADS)
-    if threads < 2:
+    if threads < 2 or getattr(_mapping, "busy", False):
         return list(map(function, listed))
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, initializer=setattr, initargs=(_mapping, "busy", True)) as pool:
         return list(pool.map(function, listed))
 
 

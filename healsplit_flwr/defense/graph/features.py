@@ -17,11 +17,19 @@ _AXES = 126
 _AXIS_SAMPLES = 1100
 _BATCH = 128
 _FEWEST_POSITIONS = 16
+_HOOKING = threading.Lock()
+"""torch numbers its hooks without one."""
 
 
 def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
-    """The input of the last linear layer that runs, or the logits if none does: (samples, features)."""
+    """The input of the last linear layer that runs, or the logits if none does: (samples, features).
+
+    Several threads may read one half at once, if it is in eval mode.
+    """
     latest = threading.local()
+
+    def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        latest.features = inputs[0]
 
     @torch.no_grad()
     def read(batch: Tensor) -> Tensor:
@@ -31,10 +39,9 @@ def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
 
     linear = [layer for layer in server_half.modules() if isinstance(layer, nn.Linear)]
     linear = [layer for layer in linear if not getattr(layer, OFF_TRUNK, False)]
-    hooks = [
-        layer.register_forward_pre_hook(lambda _, inputs: setattr(latest, "features", inputs[0]))
-        for layer in [layer for layer in linear if getattr(layer, TRUNK_END, False)] or linear
-    ]
+    ends = [layer for layer in linear if getattr(layer, TRUNK_END, False)] or linear
+    with _HOOKING:
+        hooks = [layer.register_forward_pre_hook(note) for layer in ends]
     try:
         with evaluating(server_half):
             return torch.cat(in_parallel(read, smashed.split(_BATCH))).nan_to_num(0, 0, 0)

@@ -15,6 +15,7 @@ from healsplit_flwr.config import DefenseSettings
 from healsplit_flwr.defense.graph.features import JointSpace, RawSpace, Space
 from healsplit_flwr.defense.graph.tas import Pool, Scorer, Scores, UniformScorer, WitnessScorer
 from healsplit_flwr.defense.graph.threshold import adaptive_threshold
+from healsplit_flwr.models.base import evaluating
 from healsplit_flwr.support.compute import device_of, in_parallel
 from healsplit_flwr.support.holding import call_at, map_at
 from healsplit_flwr.types import Record
@@ -49,7 +50,7 @@ class RoundGraph:
         *,
         seed: int,
     ) -> None:
-        space, scorer = _READINGS[settings.tas]
+        (space, scorer), self._server_half = _READINGS[settings.tas], server_half
         self._owners = {name: number for number, name in enumerate(panel)}
         self._features = space(
             torch.cat([record.smashed for record in panel.values()]), server_half, seed=seed
@@ -75,8 +76,8 @@ class RoundGraph:
         features = {n: self._pooled.get(n, self._features.pool)[: len(own)] for n, own in rows.items()}
         rest = {n: own[len(features[n]) :] for n, own in rows.items() if len(own) > len(features[n])}
         held = [records[name].smashed for name in rest]
-        # One at a time at each holder, because reading the server half hooks into it.
-        read = map_at(held, partial(_features_of, self._features), held, rest.values())
+        with evaluating(self._server_half):
+            read = map_at(held, partial(_features_of, self._features), held, rest.values(), threads=True)
         features |= {name: torch.cat([features[name], own]) for name, own in zip(rest, read, strict=True)}
 
         def score(name: str) -> Probe:

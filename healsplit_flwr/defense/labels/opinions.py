@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from healsplit_flwr.defense.graph.features import MAX_WIDTH, narrowed, raw_view, trunk_features
 from healsplit_flwr.defense.labels.estimate import Estimate, estimate
+from healsplit_flwr.models.base import evaluating
 from healsplit_flwr.support.holding import map_at
 from healsplit_flwr.support.seeds import generator
 from healsplit_flwr.types import Record
@@ -74,7 +75,8 @@ def form_opinions(
         held, blocks = zip(
             *((r.smashed, b) for _, r, rows in chosen for b in rows.split(_BLOCK)), strict=True
         )
-        features = torch.cat(map_at(held, embed, held, blocks))
+        with evaluating(server_half):
+            features = torch.cat(map_at(held, embed, held, blocks, threads=True))
         labels = torch.cat([record.labels[rows] for _, record, rows in chosen])
         owners = torch.cat([torch.full_like(rows, number) for number, _, rows in chosen])
         masks = torch.cat([own[rows] for own, rows in zip(roles, taken, strict=False)])
