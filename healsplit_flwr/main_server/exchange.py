@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, TypeAlias
@@ -78,11 +78,11 @@ class Exchanger(MainServerServicer):
     async def _serve(self, session: Session, context: Context) -> None:
         loop, idle = asyncio.get_running_loop(), self._limits.idle_seconds
         try:
-            while (data := await asyncio.wait_for(context.read(), idle)) is not grpc.aio.EOF:
+            while (data := await _within(idle, context.read())) is not grpc.aio.EOF:
                 answer = await loop.run_in_executor(self._workers, _answer, session, data)
-                await asyncio.wait_for(context.write(answer), idle)
+                await _within(idle, context.write(answer))
             # A stream that broke also reads as ended. Only one that can still be written to has finished.
-            await asyncio.wait_for(context.write(pb.Gradient()), idle)
+            await _within(idle, context.write(pb.Gradient()))
             await loop.run_in_executor(self._workers, session.finish)
         except TimeoutError:
             raise Refusal(StatusCode.DEADLINE_EXCEEDED, f"its stream was idle for {idle:g} seconds") from None
@@ -104,6 +104,12 @@ class Exchanger(MainServerServicer):
                     self._streams.discard(deadline)
         except TimeoutError:
             raise Refusal(StatusCode.ABORTED, "its stream had not ended when the round closed") from None
+
+
+async def _within(seconds: float, call: Awaitable[Any]) -> Any:
+    """Before Python 3.12, `asyncio.wait_for` starts a task for each call, which slows every batch."""
+    async with asyncio.timeout(seconds):
+        return await call
 
 
 def _answer(session: Session, data: bytes) -> pb.Gradient:
