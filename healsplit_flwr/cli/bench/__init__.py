@@ -22,6 +22,7 @@ class Measure(StrEnum):
     ALL = "all"
     WHOLE_RUN = "whole-run"
     SECOND_RUN = "second-run"
+    SUMS = "sums"
     MEMORY = "memory"
     DETECTION = "detection"
     DEPLOYMENT = "deployment"
@@ -61,7 +62,7 @@ def bench(
     """Time rounds beside plain PyTorch, over slow links and with many clients, or measure overhead."""
     if (measure == Measure.DEPLOYMENT) != bool(deployment):
         raise HealSplitError("--measure deployment and --deployment go together.")
-    usual = {} if measure in (Measure.WHOLE_RUN, Measure.SECOND_RUN) else _USUAL
+    usual = {} if measure in (Measure.WHOLE_RUN, Measure.SECOND_RUN, Measure.SUMS) else _USUAL
     chosen = {
         one: load_settings(usual, _SMALL if deployment else _DEFAULTS.get(one, {}), *layers)
         for one in (_ALL if measure == Measure.ALL else [measure])
@@ -77,13 +78,14 @@ def bench(
         Measure.CLIENTS: scale.many_clients,
         Measure.WHOLE_RUN: overhead.whole_run,
         Measure.SECOND_RUN: overhead.second_run,
+        Measure.SUMS: speed.of_releases,
         Measure.MEMORY: scale.memory,
         Measure.DETECTION: scale.detection,
         Measure.START_UP: overhead.start_up,
         Measure.HOLDERS: holders.main_server_shares,
     }
     for settings in () if deployment else chosen.values():
-        plan_simulation(settings, progress=True)
+        plan_simulation(settings, progress=True).encode(progress=True)
     for one, settings in chosen.items():
         arguments = settings.only(Settings, out=""), repeats, path / one if len(chosen) > 1 else path
         figures |= (

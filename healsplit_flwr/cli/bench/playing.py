@@ -23,7 +23,9 @@ def warmed(cells: Iterable[Cell]) -> list[Cell]:
     """Put a small cell before each seed's, in which the workers read the data that this seed has split."""
     played = []
     for _, (first, *others) in groupby(cells, lambda cell: cell.settings.seed):
-        small = first.settings.only(Settings, rounds=1, samples_per_round=first.settings.batch_size)
+        small = first.settings.only(
+            Settings, rounds=1, samples_per_round=first.settings.batch_size, findings="off"
+        )
         played += [Cell(small), first, *others]
     return played
 

@@ -1,9 +1,10 @@
-"""The speed of a round: under each strategy, and over each link."""
+"""The speed of a round under each strategy and over each link, and of a run on noised sums."""
 
 import multiprocessing
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,23 @@ def over_links(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
         table.add_row(name, str(window), spread(speeds, 0), spread(ratios(speeds, links[Link().description])))
     console().print(table)
     return {"samples_per_second_by_link": links}
+
+
+def of_releases(settings: Settings, repeats: int, path: Path) -> dict[str, Any]:
+    """Whole runs with their findings, once the samples are encoded and Flower has started."""
+    model = "linear" if settings.dataset == "table" else settings.model
+    cases = {
+        "smashed-data": settings.only(Settings, release="smashed-data"),
+        "sums": settings.only(Settings, release="sums", model=model),
+    }
+    cells = repeated(cases, repeats)
+    sweep = play_cells(path, played := warmed(cells.values()))
+    ends = {cell.name: (sweep.cell(cell.name).path / "summary.json").stat().st_mtime for cell in played}
+    took = {name: ends[name] - ends[before] for before, name in pairwise(ends)}
+    smashed, sums = ([took[cells[name, repeat].name] for repeat in range(repeats)] for name in cases)
+    seconds = f"{spread(sums, 1)} s; with smashed data: {spread(smashed, 1)} s"
+    console().print(f"A run on sums: {seconds}; ratio {spread(ratios(sums, smashed))}")
+    return {"seconds_by_release": {"sums": sums, "smashed-data": smashed}}
 
 
 def _plain_speeds(settings: Settings, repeats: int) -> list[float]:
