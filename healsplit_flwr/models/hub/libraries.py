@@ -125,7 +125,11 @@ def _load_timm(config: dict[str, Any], folder: Path | None, size: int) -> Networ
         overlay = {"state_dict": load_file(folder / WEIGHTS), "source": "", "custom_load": False}
         options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
     options["num_classes"] = 0
-    return _Timm(timm.create_model(name, **options))
+    model = timm.create_model(name, **options)
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):  # On CPUs, a convolutional network is then much faster.
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+    return _Timm(model)
 
 
 def _load_transformers(config: dict[str, Any], folder: Path | None, inputs: str) -> Any:
