@@ -62,11 +62,11 @@ _AUDITED = f"{_SHIFTED} findings=share"
 _BACKDOOR = "attack=backdoor attack-options.backdoor.share=0.3"
 _ONCE = {"FedAvg": 1, REFIT.label: 1}
 """For a baseline that is far behind."""
-_SUMS = "release=sums"
+_SUMS, _SMASHED = "release=sums", "release=smashed-data"
 _ON_SUMS = [
     Column("Sums", _SUMS),
     Column("Sums, not healed", f"{_SUMS} strategy=linear"),
-    Column("Smashed data"),
+    Column("Smashed data", _SMASHED),
 ]
 _NO_ERRORS = {"F1, sums": 0, "F1, smashed data": 0}
 _THREE = "findings=off malicious-ratio=0.3"
@@ -200,7 +200,7 @@ TABLES = {
     "whole-cifar": Table("Data", [OURS, REFIT, FEDAVG], [Row("CIFAR-10N, whole", "cifar10n", "", {"*": 1})]),
     "sums": Table(
         "Data",
-        [*_ON_SUMS, Column("F1, sums", _SUMS, "f1"), Column("F1, smashed data", metric="f1")],
+        [*_ON_SUMS, Column("F1, sums", _SUMS, "f1"), Column("F1, smashed data", _SMASHED, "f1")],
         [
             Row("CIFAR-10N, 6,000 images", "cifar10n-6k"),
             Row("The same images, 40% shifted labels", "cifar10-6k", _SHIFTED),
