@@ -4,7 +4,6 @@ The arguments are a run's settings. Each way gets one thread and the same batch,
 """
 
 import copy
-import io
 import os
 import sys
 import timeit
@@ -39,9 +38,10 @@ def _onnx_runtime(network: nn.Module, *inputs: Tensor) -> Encode:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It would report to its makers as it loads.
     import onnxruntime
 
-    torch.onnx.export(network, inputs, dynamo=True, verbose=False).save(file := io.BytesIO())  # type: ignore[union-attr]
+    program = torch.onnx.export(network, inputs, dynamo=True, verbose=False)
+    assert program
     (options := onnxruntime.SessionOptions()).intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(file.getvalue(), options)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
     given = {taken.name: value.numpy() for taken, value in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: torch.from_numpy(session.run(None, given)[0])
 
@@ -78,8 +78,8 @@ def main() -> None:
     assert plan.dataset and plan.halves.frozen
     batch = plan.dataset.subset(plan.dataset.train).batch(torch.arange(_BATCH))[0]
     network, inputs = plan.halves.frozen.network, [batch]
-    if isinstance(network, TextNetwork):
-        network, inputs = _Embedding(network).eval(), [*network.tokenize(batch)]
+    if isinstance(text := network, TextNetwork):
+        network, inputs = _Embedding(text).eval(), [*text.tokenize(batch)]
     expected = (plain := _plain(network, *inputs))()
     for way in (_channels_first, _onnx_runtime, _compiled, _bfloat16, _int8):
         started = timeit.default_timer()

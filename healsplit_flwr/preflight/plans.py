@@ -14,13 +14,13 @@ from healsplit_flwr.coordinator.plan import (
     check_names,
     choose_deployed,
     plan_deployment,
-    plan_simulation,
 )
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.data.tasks import describe_task
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models.hub.files import is_pretrained
+from healsplit_flwr.support.compute import find_device
 
 
 def check_cells(cells: Iterable[Settings]) -> None:
@@ -43,7 +43,10 @@ def check_cells(cells: Iterable[Settings]) -> None:
                 "mnist and fashion-mnist would read the same files. Use MNIST/raw and FashionMNIST/raw."
             )
     for settings in encoded.values():
-        plan_simulation(settings).encode(progress=True)
+        start = prepare_model(settings)
+        dataset = load_dataset(start.settings.for_clients()).for_task(start.task)
+        everything = dataset.subset(np.arange(len(dataset.labels)))
+        start.mode.inputs(everything, find_device(settings.device), progress=True)
 
 
 def check_deployment(settings: Settings, sites: Sequence[str], *, progress: bool = False) -> Plan | None:

@@ -38,7 +38,7 @@ def send_and_receive(
         futures.wait(new.values(), _SHORTEST)
         for order, pull in list((pulls := pulls | new).items()):
             if pull.done() and (error := pulls.pop(order).exception()):
-                log.warning("The reply of node %d cannot be read: %r", nodes.pop(order), error)
+                log.warning("The reply of node %s cannot be read: %r", nodes.pop(order, None), error)
             elif order not in pulls and (arrived := pull.result()):
                 replies += arrived
                 nodes = {key: node for key, node in nodes.items() if key not in _answered(arrived)}

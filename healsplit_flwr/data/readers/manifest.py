@@ -67,7 +67,10 @@ def _read_separately(settings: DataSettings, progress: bool) -> Catalog:
         [unicodedata.normalize("NFC", c) for c in cells[n]] for n in ("label", "group", "site")
     )
     images = [_locate(table, path) for path in cells["path"]]
-    faulty = sorted({*sheet.cells.index, *(row.line for row in sheet.bad)} - {*cells.index})
+    faulty = [*(row.line for row in sheet.bad), *sheet.cells.index.difference(cells.index)]
+    warnings = [*sheet.left_out, *[f"Left out, as faulty: the lines {first_few(faulty, 20)}."] * bool(faulty)]
+    if unknown := sorted({split for split in cells["split"] if split and split.lower() not in SPLIT_NAMES}):
+        warnings.append(f"{first_few(map(repr, unknown))} name no split, so those rows' splits are drawn.")
     return Catalog(
         images,
         labels=labels,
@@ -76,10 +79,7 @@ def _read_separately(settings: DataSettings, progress: bool) -> Catalog:
         sites=sites,
         names=cells["path"].tolist(),
         lines=cells.index.tolist(),
-        warnings=[
-            *sheet.left_out,
-            *[f"Left out, as faulty: the lines {first_few(faulty, 20)}."] * bool(faulty),
-        ],
+        warnings=warnings,
     )
 
 
