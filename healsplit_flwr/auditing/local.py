@@ -21,7 +21,7 @@ def audit_dataset(
     dataset: Dataset, half: Frozen | None, settings: Settings, *, progress: bool
 ) -> tuple[list[SiteFindings], Audit]:
     """Every sample is judged, whatever its split. Without an encoder, its own values are its features."""
-    everything = dataset.subset(np.arange(len(dataset.labels)))
+    everything = dataset.whole()
     encoded = half.encode(everything, find_device(settings.device), progress=progress) if half else everything
     rows = dataset.in_use
     sites = np.where(dataset.sites == "", ALL, dataset.sites)[rows]

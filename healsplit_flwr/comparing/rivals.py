@@ -81,7 +81,7 @@ def table_rivals(dataset: Dataset) -> list[Rival]:
 
 def encoder_rivals(dataset: Dataset, halves: Halves, device: str) -> list[Rival]:
     """Linear heads on the vectors of a frozen client half."""
-    encoded = mode_of(halves).inputs(dataset.subset(np.arange(len(dataset.labels))), device, progress=True)
+    encoded = mode_of(halves).inputs(dataset.whole(), device, progress=True)
     features = np.concatenate([vectors.numpy() for vectors, _ in batches(encoded, 1024)])
     heads = (
         make_pipeline(StandardScaler(with_std=False), Normalizer(), LogisticRegression(C=c, max_iter=200))

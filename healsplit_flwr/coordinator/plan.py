@@ -98,8 +98,7 @@ class Plan:
     def encode(self, *, progress: bool = False) -> None:
         """Fill a simulation's cache of features, so that no worker needs to load the frozen half."""
         if self.population and self.dataset:
-            everything = self.dataset.subset(np.arange(len(self.dataset.labels)))
-            self.mode.inputs(everything, find_device(self.settings.device), progress=progress)
+            self.mode.inputs(self.dataset.whole(), find_device(self.settings.device), progress=progress)
 
 
 def check_names(settings: Settings) -> None:

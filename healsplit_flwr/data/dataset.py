@@ -99,6 +99,10 @@ class Dataset:
         """The same samples, normalized as the run's model needs them."""
         return _for_task(self, task)
 
+    def whole(self) -> "Subset":
+        """Every sample, whatever its split."""
+        return self.subset(np.arange(len(self.labels)))
+
     def subset(self, indices: ArrayLike, *, contrast: float = 1.0) -> "Subset":
         indices = np.asarray(indices, np.int64)
         return Subset(self, indices, self.labels[indices], contrast)

@@ -9,12 +9,7 @@ import numpy as np
 from healsplit_flwr.attacks.registry import build_attacks
 from healsplit_flwr.config import Settings
 from healsplit_flwr.coordinator.model import fitted_to_model, needs_layout, prepare_model
-from healsplit_flwr.coordinator.plan import (
-    Plan,
-    check_names,
-    choose_deployed,
-    plan_deployment,
-)
+from healsplit_flwr.coordinator.plan import Plan, check_names, choose_deployed, plan_deployment
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.data.tasks import describe_task
@@ -45,8 +40,7 @@ def check_cells(cells: Iterable[Settings]) -> None:
     for settings in encoded.values():
         start = prepare_model(settings)
         dataset = load_dataset(start.settings.for_clients()).for_task(start.task)
-        everything = dataset.subset(np.arange(len(dataset.labels)))
-        start.mode.inputs(everything, find_device(settings.device), progress=True)
+        start.mode.inputs(dataset.whole(), find_device(settings.device), progress=True)
 
 
 def check_deployment(settings: Settings, sites: Sequence[str], *, progress: bool = False) -> Plan | None:
