@@ -18,7 +18,7 @@ R = TypeVar("R")
 _MOST_THREADS = 8
 _PLACED = "healsplit_device"
 _mapping = threading.local()
-"""A map within a map starts no further threads."""
+"""Marks the threads of `in_parallel`, so that a nested call starts no further ones."""
 
 
 def cores() -> int:

@@ -155,7 +155,8 @@ def _tops(starts: dict[Any, Any]) -> dict[Any, Any]:
     for rows in islice(zip(*starts.values(), strict=False), _HEADER_WITHIN):
         widths = [sum(as_cell(cell) != "" for cell in cells) for _, cells in rows]
         if max(widths) > 1:
-            return {[*starts][(widest := widths.index(max(widths)))]: [rows[widest]]}
+            widest = widths.index(max(widths))
+            return {list(starts)[widest]: [rows[widest]]}
     return {source: [] for source in starts}
 
 

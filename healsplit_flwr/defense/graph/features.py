@@ -18,7 +18,7 @@ _AXIS_SAMPLES = 1100
 _BATCH = 128
 _FEWEST_POSITIONS = 16
 _HOOKING = threading.Lock()
-"""torch numbers its hooks without one."""
+"""torch numbers hooks with an unlocked counter, so two threads could get the same number."""
 
 
 def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ def trunk_features(server_half: nn.Module, smashed: Tensor) -> Tensor:
 
     @torch.no_grad()
     def read(batch: Tensor) -> Tensor:
-        rows = max(2, len(batch))  # Some layers fail on a batch of one.
+        rows = max(2, len(batch))  # A half may itself double a single sample, which would show in the hook.
         logits = server_half(batch.expand(rows, *batch.shape[1:]).clone())
         return getattr(latest, "features", logits).reshape(rows, -1)[: len(batch)].cpu()
 
