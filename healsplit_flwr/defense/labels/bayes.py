@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from healsplit_flwr.types import ErrorRate
 
-RATES = torch.linspace(0, math.pi / 2, 66)[1:-1].sin().square()
+_ANGLES = torch.linspace(0, math.pi / 2, 66)[1:-1]
+RATES = _ANGLES.sin().square()
 """A site's possible rates, spaced by Jeffreys's prior."""
 NOTABLE = 0.05
 """Training corrects only rates above this. Even clean data shows a few percent, because votes err too."""
@@ -62,8 +63,16 @@ def apply(chances: Tensor, right: Tensor, declared: Tensor, pattern: Tensor, rat
 
 def error_rates(beliefs: Tensor) -> list[ErrorRate]:
     """From (sites, rates): the belief in each of `RATES`."""
-    low, high = (RATES[(beliefs.cumsum(1) < level).sum(1)] for level in (0.025, 0.975))
+    low, high = (_quantile(beliefs, level) for level in (0.025, 0.975))
     return [ErrorRate(*row) for row in torch.stack([beliefs @ RATES, low, high], 1).tolist()]
+
+
+def _quantile(beliefs: Tensor, level: float) -> Tensor:
+    """Each of `RATES` reaches halfway to its neighbors, or a large site's interval would be one point."""
+    totals = beliefs.cumsum(1)
+    index = (totals < level).sum(1, keepdim=True)
+    beyond = (totals.gather(1, index) - level) / beliefs.gather(1, index)
+    return (_ANGLES[index] + (0.5 - beyond) * _ANGLES[0]).sin().square()[:, 0]
 
 
 def stands_out(rate: ErrorRate, blur: float) -> bool:
