@@ -66,6 +66,12 @@ def exact_keys(identity: Identity, values: Any, readable: np.ndarray) -> np.ndar
     return mixed(alike, ranks_within(alike, np.arange(len(alike))))
 
 
+def split_keys(identity: Identity, keys: np.ndarray, *, by_content: bool | np.ndarray) -> np.ndarray:
+    """Samples with equal keys go to one split: a group's, and with `by_content` the copies of one sample."""
+    own = np.where(by_content, mixed(identity.contents, 0), keys)
+    return np.where(identity.groups, identity.groups, own)
+
+
 def draws(keys: np.ndarray, *seed: object) -> np.ndarray:
     """A uniform number in [0, 1) for each key, which no other key has any part in."""
     return (mixed(keys, derive_seed(*seed)) >> np.uint64(11)) / 2.0**53

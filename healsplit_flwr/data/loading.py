@@ -1,6 +1,6 @@
 """From settings to a decoded and split data set."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from healsplit_flwr.config.settings import is_own_data
 from healsplit_flwr.data.cache import fingerprint
 from healsplit_flwr.data.corrections import corrected
 from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
-from healsplit_flwr.data.identity import Identity, draws, exact_keys, identify, mixed, of_texts
+from healsplit_flwr.data.identity import Identity, draws, exact_keys, identify, mixed, of_texts, split_keys
 from healsplit_flwr.data.kinds import kind_of
 from healsplit_flwr.data.leaks import group_warnings, label_warnings
 from healsplit_flwr.data.naming import renamed, require_sites
@@ -27,6 +27,8 @@ from healsplit_flwr.support.cache import cache_root
 from healsplit_flwr.support.plugins import is_reference
 
 _LISTED = 20
+_UNIQUE = ("image", "text")
+"""Two equal samples of these kinds are copies. A table's rows may repeat by nature."""
 
 
 def load_dataset(settings: DataSettings, progress: bool = False) -> Dataset:
@@ -70,7 +72,7 @@ def load_separately(settings: DataSettings) -> Dataset:
     ids = {name: number for number, name in enumerate(task.classes)}
     labels = np.array([ids.get(name, NO_CLASS) for name in column(catalog.labels)], np.int64)
     keys = exact_keys(identity, values, readable)
-    lots = draws(np.where(identity.groups, identity.groups, keys), "test")
+    lots = draws(split_keys(identity, keys, by_content=task.kind in _UNIQUE), "test")
     sides = np.where(lots < settings.test_ratio, "test", "train")
     sides = np.where(column(catalog.splits) == "", sides, column(catalog.splits))
     train, validation, test = (
@@ -132,7 +134,12 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     if identity and _splits_by_identity(settings):
         keys = of_texts(catalog.names)[readable] if has_ids else mixed(identity.contents, identity.copies)
         order = np.lexsort((identity.places, identity.labels, keys))
-    train, validation, test = _split(catalog, readable, order, labels, keys, settings)
+        hold = hold_out_by_key
+        by_content = task.kind in _UNIQUE and not has_ids and _are_varied(identity.contents, labels)
+        groups = split_keys(identity, keys, by_content=by_content)
+    else:
+        hold, groups = hold_out, number_groups(catalog.groups, count)[readable]
+    train, validation, test = _split(catalog, readable, order, labels, groups, settings, hold)
     names, ids = [catalog.names[index] for index in readable.tolist()] if catalog.names else (), {"": UNKNOWN}
     ids |= {name: number for number, name in enumerate(task.classes)}
     true = (
@@ -164,6 +171,12 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     return corrected(dataset, Path(settings.corrections), audited, test_too=settings.correct_test)
 
 
+def _are_varied(contents: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whether each sample's class has several contents. If not, only a copy is left to test it on."""
+    _, first, places = np.unique(labels, return_index=True, return_inverse=True)
+    return np.isin(labels, labels[contents != contents[first][places]])
+
+
 def _with_names(dataset: Dataset, catalog: Catalog, readable: np.ndarray, settings: DataSettings) -> Dataset:
     written = [catalog.written[index] for index in readable.tolist()] if catalog.written else ()
     return replace(dataset, renames=settings.labels, written=written)
@@ -193,17 +206,12 @@ def _split(
     readable: np.ndarray,
     order: np.ndarray,
     labels: np.ndarray,
-    keys: np.ndarray | None,
+    groups: np.ndarray,
     settings: DataSettings,
+    hold: Callable[..., tuple[np.ndarray, np.ndarray]],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The training, validation and test samples, each in `order`. What the data does not give is drawn."""
-    count = len(catalog.labels)
-    if keys is None:
-        hold, groups = hold_out, number_groups(catalog.groups, count)[readable]
-    else:
-        named = of_texts(catalog.groups or [""] * count)[readable]
-        hold, groups = hold_out_by_key, np.where(named == of_texts([""]), keys, named)
-    given = np.array(catalog.splits or ["train"] * count)[readable][order]
+    given = np.array(catalog.splits or ["train"] * len(catalog.labels))[readable][order]
     train, validation, test = (order[given == name] for name in ("train", "validation", "test"))
     if "test" not in catalog.splits:
         # Without the seed, so that what one run is tuned on is never what another is tested on.

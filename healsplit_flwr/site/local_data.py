@@ -79,7 +79,8 @@ def load_local_data(task: Task, role: Role, settings: ClientSettings, run: Run, 
 
 def _for_sums(task: Task, role: Role, settings: ClientSettings) -> LocalData:
     """No sample decides whether another is used, and no number of samples is too small."""
-    loaded = load_separately(settings)
+    # A rehearsal deals out the coordinator's own file, and must hold out the samples that it is scored on.
+    loaded = load_dataset(settings) if settings.clients > 1 else load_separately(settings)
     _tell_owner(loaded)
     dataset = loaded.for_task(with_gaps_for_misfits(task))
     rows = _shards(loaded, settings.only(DataSettings))[role.shard] if settings.clients > 1 else loaded.train

@@ -38,9 +38,12 @@ def objections(site: SiteFile, settings: ClientSettings, *, app: Path | None = N
     if site.release != "smashed-data" and not settings.sends_sums:
         yield SMASHED
     yield from _to_the_model(site, settings, app)
+    line = f"dataset = {json.dumps(settings.dataset, ensure_ascii=False)}"
     if is_reference(settings.dataset) and not site.dataset:
-        line = f"dataset = {json.dumps(settings.dataset, ensure_ascii=False)}"
         yield Objection(f"{CODE} {shortened(settings.dataset)}", line)
+    elif settings.sends_sums and settings.dataset in ("table", "text") and not site.dataset:
+        # A list of images would pass for a table, in which each of a patient's images is another person.
+        yield Objection(f"to let the run decide that its data is a {settings.dataset} file", line)
     yield from _to_the_columns(site, settings)
 
 

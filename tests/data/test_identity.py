@@ -88,6 +88,12 @@ def test_rows_that_repeat_by_nature_are_split_like_any_others(fates_of):
     assert first.sort_index().equals(second.sort_index()) and len(first) == 4 * 6
 
 
+def test_no_copy_of_a_text_that_is_trained_on_is_held_out(fates_of):
+    texts = questions(200)
+    sides = fates_of(pd.concat([texts, texts]), "text").str.replace(r"client.*", "train", regex=True)
+    assert sides.nunique() == 3 and sides.groupby(level=0).nunique().max() == 1
+
+
 def test_no_client_is_left_with_less_than_half_of_its_share(fates_of):
     sizes = fates_of(distinct(200), clients=50, test_ratio=0, validation_ratio=0).value_counts()
     assert len(sizes) == 50 and sizes.min() == 2

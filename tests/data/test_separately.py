@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.loading import forget_datasets, load_separately, patients
+from healsplit_flwr.data.loading import forget_datasets, load_dataset, load_separately, patients
 from healsplit_flwr.errors import HealSplitError
 
 
@@ -101,3 +101,29 @@ def test_a_faulty_row_of_a_manifest_costs_no_other(images, row):
     before = trained_on(path, "manifest")
     path.write_text("\n".join([*lines, row]))
     assert trained_on(path, "manifest") - {"new.png"} == before and before
+
+
+def test_the_runs_label_does_not_choose_a_workbooks_sheet(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "ward.xlsx") as book:
+        pd.DataFrame({"name": ["Ann"] * 2, "result": ["a", "b"]}).to_excel(
+            book, sheet_name="lab", index=False
+        )
+        pd.DataFrame({"group": ["p1"], "age": [40], "label": ["a"]}).to_excel(book, index=False)
+    assert list(load(path).values.cells) == ["age"]
+    with pytest.raises(HealSplitError, match="It has group, age, label"):
+        load(path, columns={"label": "result"})
+
+
+def test_one_cell_does_not_decide_how_the_others_are_spelled(tmp_path):
+    rows = '{"code": 10000000000000000, "label": "a"}\n' * 3
+    (path := tmp_path / "rows.jsonl").write_text('{"code": 1e16, "label": "a"}\n' + rows)
+    assert load(path).values.columns["code"].tolist() == ["10000000000000000"] * 4
+
+
+def test_a_site_and_a_coordinator_with_the_same_texts_test_on_the_same(tmp_path):
+    table = pd.DataFrame({"text": [f"note {n % 150}" for n in range(300)], "label": ["a", "b"] * 150})
+    table.assign(group=[f"P{n // 4}" * (n % 150 < 40) for n in range(300)]).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    usual = load_dataset(DataSettings(dataset="text", data_dir=str(tmp_path / "t.csv")))
+    assert len(usual.test) > 30 and sorted(usual.test) == sorted(load(tmp_path / "t.csv", "text").test)

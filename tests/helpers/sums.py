@@ -31,7 +31,7 @@ def run_on_sums(sites, tmp_path, monkeypatch):
     forget()
     for seed, name in enumerate(SITES):
         patients(600, seed).drop(columns="site").to_csv(tmp_path / f"{name}.csv", index=False)
-        sites.set(name, release=None, dataset=None, data_dir=tmp_path / f"{name}.csv")
+        sites.set(name, release=None, dataset="table", data_dir=tmp_path / f"{name}.csv")
 
     def run(out="run", **settings):
         chosen = {"attack": "none", "evaluation": "federated", "out": str(tmp_path / out)}

@@ -89,6 +89,13 @@ def test_its_prompt_case_and_length_are_followed(bert, skipped):
     assert_encodes(bert, lambda tokens: tokens[skipped:].mean(0), texts)
 
 
+def test_texts_without_a_token_are_encoded_alone_as_beside_others(bert):
+    alone, beside = (
+        built(bert)[0].client(torch.from_numpy(as_bytes(texts))) for texts in ([""], ["", *TEXTS])
+    )
+    torch.testing.assert_close(alone, beside[:1])
+
+
 def test_e5_gets_the_prompt_of_its_model_card(tmp_path):
     texts = [f"query: {text}" for text in TEXTS]
     assert_encodes(tiny_bert(tmp_path / "e5-small-v2"), lambda tokens: tokens.mean(0), texts)

@@ -151,7 +151,7 @@ def test_a_patients_photos_move_no_release_by_more_either(sites, run, monkeypatc
 
     for name in SITES:
         manifest(name).to_csv(tmp_path / f"{name}.csv", index=False)
-        sites.set(name, model_dir=vit)
+        sites.set(name, dataset="manifest", model_dir=vit)
     replay = Replay(
         sites, run, monkeypatch, tmp_path, dataset="manifest", classes=list(COLORS), model=str(vit)
     )

@@ -28,6 +28,14 @@ def refused(lines, settings, app=None):
     ("lines", "settings", "what"),
     [
         ([], {}, "to send smashed data"),
+        *(
+            (
+                [],
+                {"dataset": rows, "release": "sums"},
+                f"to let the run decide that its data is a {rows} file",
+            )
+            for rows in ("table", "text")
+        ),
         ([OPEN], {"model": "os:abort"}, "to run the code 'os:abort'"),
         ([OPEN], {"model": "/srv/mine.py:halves"}, "to run the code '/srv/mine.py:halves'"),
         ([OPEN], {"dataset": "mine:load"}, "to run the code 'mine:load'"),

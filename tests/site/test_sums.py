@@ -2,14 +2,20 @@
 
 import json
 
+import pandas as pd
 import pytest
 
+from healsplit_flwr.config import load_settings
+from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.privacy.ledger import charged
-from healsplit_flwr.site.gate import LEDGER, NOISED
+from healsplit_flwr.site.gate import LEDGER, NOISED, Gate
+from healsplit_flwr.site.local_data import load_local_data
 from healsplit_flwr.site.releases import OTHER
+from healsplit_flwr.transport.messages import Role, Run
 from tests.helpers.hosts_main_server import SITES
 from tests.helpers.pretrained import COLORS, tiny_vit
+from tests.helpers.rows import patients
 from tests.helpers.sums import TABLE, run_on_sums  # noqa: F401
 
 
@@ -43,7 +49,7 @@ def test_a_cnn_is_refused_at_once(sites, run):
 @pytest.mark.slow
 def test_photos_run_on_sums(sites, run, photos, vit):
     for name in SITES:
-        sites.set(name, data_dir=photos / name, model_dir=vit, privacy={"epsilon": 1000})
+        sites.set(name, dataset=None, data_dir=photos / name, model_dir=vit, privacy={"epsilon": 1000})
     assert run(dataset="folder", classes=list(COLORS), model=str(vit)).summary()["accuracy"] > 0.8
 
 
@@ -53,7 +59,7 @@ def test_a_site_whose_encoder_cannot_be_loaded_fails_even_if_it_has_nothing_to_e
 ):
     """Otherwise it would fail only if some sample has one of the labels that the run names."""
     for name in SITES:
-        sites.set(name, data_dir=photos / name, model_dir=vit, privacy={"epsilon": 1000})
+        sites.set(name, dataset=None, data_dir=photos / name, model_dir=vit, privacy={"epsilon": 1000})
     run(dataset="folder", classes=list(COLORS), model=str(vit))
     for name in SITES:
         sites.set(name, model_dir=tiny_vit(tmp_path / "other", seed=1))
@@ -65,3 +71,15 @@ def test_only_the_owner_says_what_a_patient_is(sites, run):
     with pytest.raises(HealSplitError, match="column of patients"):
         run(**TABLE, **{"columns.group": "age"})
     assert sites.log(SITES[0])[-2]["line"] == 'columns = { group = "age" }'
+
+
+def test_a_rehearsal_trains_on_none_of_the_coordinators_test_samples(sites, tmp_path):
+    days = pd.date_range("2020-01-01", periods=300).strftime("%Y-%m-%d")
+    patients(300).drop(columns="site").assign(seen=days).to_csv(path := tmp_path / "all.csv", index=False)
+    settings = load_settings(
+        TABLE, {"release": "sums", "clients": 3, "data-dir": str(path), "root-samples": 0}
+    )
+    plan = plan_simulation(settings)
+    role, gate = Role(main_server="", shard=1), Gate(str(sites.file(SITES[0])))
+    trained = load_local_data(plan.task, role, plan.settings.for_clients(), Run(), gate).train.indices
+    assert len(trained) > 30 and not {*trained} & {*plan.dataset.test, *plan.dataset.validation}

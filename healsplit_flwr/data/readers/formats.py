@@ -67,8 +67,10 @@ def read_workbook(path: Path, wanted: Collection[str], ragged: bool, topmost: bo
         for page in shown:
             page.reset_dimensions()  # Some programs state them wrongly.
         starts = {page: enumerate(page.values, 1) for page in shown}
-        tops = {page: _tops({page: rows})[page] for page, rows in starts.items()} if topmost else starts
-        page, top, header = _header(tops, wanted)
+        if topmost:  # The widest sheet. Given the choice, a run could take one that does not name patients.
+            tops = {page: _tops({page: rows})[page] for page, rows in starts.items()}
+            starts = {(page := _header(tops, ())[0]): tops[page]}
+        page, top, header = _header(starts, wanted)
         sheet = _sheet(path, top, header, islice(enumerate(page.values, 1), top, None), ragged=True)
         rest = {other: enumerate(other.values, 1) for other in shown if other is not page}
         sheet.continued = bool(rest) and {*wanted} <= {*_header(rest, wanted)[2]}
@@ -170,7 +172,7 @@ def _header(starts: dict[Any, Any], wanted: Collection[str]) -> tuple[Any, int, 
             width = sum(map(bool, names))
             if (merit := (hits, min(width, 2) if hits else width, width > widest)) > best[0]:
                 best = merit, source, line, names
-            if merit == (len(wanted), 2, True):
+            if wanted and merit == (len(wanted), 2, True):
                 return best[1:]
             widest = max(widest, width)
     return best[1:]

@@ -94,7 +94,7 @@ def table_files(path: Path, splits: Mapping[str, str] = _SPLITS) -> tuple[dict[P
 
 
 def _gather(settings: DataSettings, needed: Sequence[str], separately: bool) -> _Rows:
-    path, earlier = data_path(settings, _EXPECTED), settings.reading == "earlier"
+    path, earlier = data_path(settings, _EXPECTED), settings.reading == "earlier" and not separately
     files, others = table_files(path, SPLIT_NAMES if earlier else _SPLITS)
     rows = _Rows(path, roles_of(settings.columns), files, separately)
     rows.warnings += [f"Left out, as no table of a split: {first_few(others, 50)}."] * bool(others)

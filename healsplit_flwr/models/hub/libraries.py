@@ -77,9 +77,9 @@ class TextNetwork(Network):
 
     def tokenize(self, texts: Tensor) -> tuple[Tensor, Tensor]:
         found = self.tokenizer.encode_batch([as_text(text) for text in texts.cpu().numpy()])
-        return torch.tensor([each.ids for each in found]), torch.tensor(
-            [each.attention_mask for each in found]
-        )
+        # If no text has a token, they are padded as they would be beside one that has.
+        ids, masks = [each.ids or [0] for each in found], [each.attention_mask or [0] for each in found]
+        return torch.tensor(ids), torch.tensor(masks)
 
     def embed(self, ids: Tensor, mask: Tensor) -> Tensor:
         return self.pool(self.model(input_ids=ids, attention_mask=mask).last_hidden_state, mask)
