@@ -14,6 +14,7 @@ from healsplit_flwr.comparing.holdings import Holdings
 from healsplit_flwr.comparing.rivals import Rival, strongest
 from healsplit_flwr.config import ModelSettings, Settings
 from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.loading import patients
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.models import Halves, build_halves
 from healsplit_flwr.models.store import load_model, read_model, with_stored_backbone
@@ -81,7 +82,7 @@ def compare(
             }
             labels = dataset.labels[share.test]
             line |= {"alone_model": rival.name} | _scores(own, labels, measure)
-            if gain := decisions.gain(own[JOINT], own[ALONE], labels):
+            if gain := decisions.gain(own[JOINT], own[ALONE], labels, patients(dataset, share.test)):
                 line |= dict(zip(("gain", "gain_low", "gain_high"), gain, strict=True))
     overall = {"train": len(pooled), "test": len(tested)}
     overall |= _scores({key: a[tested] for key, a in answers.items()}, dataset.labels[tested], measure)

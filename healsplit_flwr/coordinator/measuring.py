@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from healsplit_flwr.attacks.samples import Backdoor
 from healsplit_flwr.coordinator.plan import Plan
+from healsplit_flwr.data.loading import patients
 from healsplit_flwr.data.partitions import held_out_share
 from healsplit_flwr.models import Halves
 from healsplit_flwr.runs.assessment import Predictions, assess
@@ -35,7 +36,7 @@ def measure(plan: Plan, halves: Halves) -> Measured:
 
     def predicted(rows: np.ndarray) -> Predictions:
         found = probabilities(trained, mode.inputs(dataset.subset(rows), device))
-        return Predictions(found.reshape(len(rows), classes), dataset.labels[rows])
+        return Predictions(found.reshape(len(rows), classes), dataset.labels[rows], patients(dataset, rows))
 
     test, validation, sites = predicted(dataset.test), predicted(dataset.validation), {}
     places = np.zeros(len(dataset.labels), int)
@@ -45,7 +46,7 @@ def measure(plan: Plan, halves: Halves) -> Measured:
     assessment = assess(
         test, validation, sites, plan.task.classes, positive_name=plan.settings.positive_class
     )
-    counts = {n: (int((p.argmax(1) == labels).sum()), len(labels)) for n, (p, labels) in sites.items()}
+    counts = {n: (int((p.argmax(1) == labels).sum()), len(labels)) for n, (p, labels, _) in sites.items()}
     measured = _measured(plan, test.confusion, validation.confusion, counts, assessment)
     measured.metrics["chance_accuracy"] = chance_accuracy(validation.confusion)
     for attack in plan.population.attacks if plan.population else ():

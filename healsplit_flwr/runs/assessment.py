@@ -22,6 +22,12 @@ class Predictions(NamedTuple):
     probabilities: np.ndarray
     """(samples, classes)"""
     labels: np.ndarray
+    patients: np.ndarray | None = None
+    """Each sample's, numbered from 0, where they are known."""
+
+    @property
+    def pair(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.probabilities, self.labels
 
     @property
     def confusion(self) -> np.ndarray:
@@ -29,11 +35,12 @@ class Predictions(NamedTuple):
         return confusion_of(self.labels, self.probabilities.argmax(1), self.probabilities.shape[1])
 
     def take(self, rows: Any) -> "Predictions":
-        return Predictions(self.probabilities[rows], self.labels[rows])
+        patients = None if self.patients is None else self.patients[rows]
+        return Predictions(self.probabilities[rows], self.labels[rows], patients)
 
     @staticmethod
     def joined(parts: Sequence["Predictions"]) -> "Predictions":
-        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
+        return Predictions(*map(np.concatenate, zip(*(part.pair for part in parts), strict=True)))
 
 
 def positive_class(classes: Sequence[str], sizes: np.ndarray, wanted: str = "") -> int:
@@ -66,7 +73,7 @@ def assess(
         return is_told(part) and rare >= (FEWEST_RARE if private else 1)
 
     def scored(part: Predictions) -> dict[str, Any]:
-        found = score(*part, positive)
+        found = score(*part.pair, positive, part.patients)
         for name in () if is_ranked(part) else NAMES[:2] if is_told(part) else NAMES:
             found[name] = None
             found["intervals"].pop(name, None)
@@ -75,15 +82,15 @@ def assess(
     metrics, details = scored(test), {}
     if is_told(validation):
         metrics["validation_samples"] = len(validation.labels)
-        metrics["validation_log_loss"] = float(losses(*validation).mean())
-        metrics["validation_tolerant_loss"] = tolerant_loss(*validation)
+        metrics["validation_log_loss"] = float(losses(*validation.pair).mean())
+        metrics["validation_tolerant_loss"] = tolerant_loss(*validation.pair)
     if len(classes) == 2:
         metrics["positive_class"] = classes[positive]
     if is_told(test):
-        details["curves"] = {"reliability": reliability_curve(*test, positive)}
-        details["curves"] |= ranking_curves(*test, positive, fewest) if is_ranked(test) else {}
+        details["curves"] = {"reliability": reliability_curve(*test.pair, positive)}
+        details["curves"] |= ranking_curves(*test.pair, positive, fewest) if is_ranked(test) else {}
     if len(classes) == 2 and is_ranked(validation):
-        splits = {"validation": validation} | ({"test": test} if is_ranked(test) else {})
+        splits = {"validation": validation.pair} | ({"test": test.pair} if is_ranked(test) else {})
         details["thresholds"] = operating_points(splits, fewest)
     by_site = {name: scored(sites[name]) for name in _told(sites, fewest)}
     return {"metrics": metrics, "sites": by_site, "details": details}

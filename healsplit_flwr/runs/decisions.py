@@ -2,6 +2,8 @@
 
 An interval comes from each sample's influence on the score, which for the AUC is DeLong's method. So it
 takes one sort and no random draw. It covers the luck of the test samples, not that of training.
+`patients` numbers each sample's patient from 0. Their samples are not independent, so their influences are
+added up first.
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +23,9 @@ class Estimate(NamedTuple):
     high: float
 
 
-def score(probabilities: np.ndarray, labels: np.ndarray, positive: int = 1) -> dict[str, Any]:
+def score(
+    probabilities: np.ndarray, labels: np.ndarray, positive: int = 1, patients: np.ndarray | None = None
+) -> dict[str, Any]:
     """Each of `NAMES`, or None where it is undefined, and under "intervals" the [low, high] of the others.
 
     With two classes, `positive` is the one that is sought. With more, the AUC and the average precision are
@@ -30,19 +34,22 @@ def score(probabilities: np.ndarray, labels: np.ndarray, positive: int = 1) -> d
     found: dict[str, Estimate] = {}
     if is_scorable(probabilities):
         probabilities = probabilities.astype(np.float64)
-        found = _ranking(probabilities, labels, positive)
-        found["log_loss"] = _log_loss(probabilities, labels)
-        found["calibration_error"] = _calibration_error(*claims(probabilities, labels, positive))
+        patients = np.arange(len(labels)) if patients is None else patients
+        found = _ranking(probabilities, labels, positive, patients)
+        found["log_loss"] = _log_loss(probabilities, labels, patients)
+        found["calibration_error"] = _calibration_error(*claims(probabilities, labels, positive), patients)
     values = {name: found[name].value if name in found else None for name in NAMES}
     return values | {"intervals": {name: [low, high] for name, (_, low, high) in found.items()}}
 
 
-def gain(probabilities: np.ndarray, rival: np.ndarray, labels: np.ndarray) -> Estimate | None:
+def gain(
+    probabilities: np.ndarray, rival: np.ndarray, labels: np.ndarray, patients: np.ndarray
+) -> Estimate | None:
     """The lead over a `rival` on the same samples: in AUC for two classes, and else in accuracy."""
     if not (is_scorable(probabilities) and is_scorable(rival)):
         return None
     two = probabilities.shape[1] == 2
-    if (few := int(np.bincount(labels, minlength=2).min()) if two else len(labels)) < 2:
+    if (few := min(_count(patients[labels == n]) for n in (0, 1)) if two else _count(patients)) < 2:
         return None
     if two:
         (own, on_own), (other, on_other) = (
@@ -52,7 +59,7 @@ def gain(probabilities: np.ndarray, rival: np.ndarray, labels: np.ndarray) -> Es
     else:
         leads = (probabilities.argmax(1) == labels).astype(float) - (rival.argmax(1) == labels)
         lead, influences = float(leads.mean()), (leads - leads.mean()) / len(labels)
-    reach = _quantile(few) * float(np.linalg.norm(influences))
+    reach = _quantile(few) * _deviation(influences, patients)
     return Estimate(lead, max(lead - reach, -1.0), min(lead + reach, 1.0))
 
 
@@ -105,18 +112,20 @@ def share(value: float, trials: float, quantile: float = 1.96) -> Estimate:
     return Estimate(value, min(max(low, 0.0), value), max(min(high, 1.0), value))
 
 
-def _ranking(probabilities: np.ndarray, labels: np.ndarray, positive: int) -> dict[str, Estimate]:
+def _ranking(
+    probabilities: np.ndarray, labels: np.ndarray, positive: int, patients: np.ndarray
+) -> dict[str, Estimate]:
     if not (classes := sought(labels, probabilities.shape[1], positive)):
         return {}
     values, influences = np.zeros(2), np.zeros((2, len(labels)))
     for label in classes:
         value, influence = _against_the_rest(probabilities[:, label], labels == label)
         values, influences = values + value, influences + influence
-    # All but the largest class: these few samples are what the variance is estimated from.
-    few = int(len(labels) - np.bincount(labels).max())
+    # All but the largest class: these few patients are what the variance is estimated from.
+    few = _count(patients[labels != np.bincount(labels).argmax()])
     found = {}
     for name, total, influence in zip(NAMES, values, influences / len(classes), strict=False):
-        mean, variance = min(float(total) / len(classes), 1.0), float(influence @ influence)
+        mean, variance = min(float(total) / len(classes), 1.0), _deviation(influence, patients) ** 2
         trials = mean * (1 - mean) / variance if variance > _EPSILON and 0 < mean < 1 else few
         found[name] = share(mean, trials, _quantile(few))
     return found
@@ -141,22 +150,31 @@ def _against_the_rest(scores: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray,
     return np.array([auc, average]), np.stack([on_auc, on_average])
 
 
-def _log_loss(probabilities: np.ndarray, labels: np.ndarray) -> Estimate:
+def _log_loss(probabilities: np.ndarray, labels: np.ndarray, patients: np.ndarray) -> Estimate:
     """A few large losses make up much of the mean, so the interval is even on a logarithmic scale."""
     each = losses(probabilities, labels)
-    mean = float(each.mean())
-    factor = float(np.exp(_quantile(len(each)) * each.std() / mean / np.sqrt(max(len(each) - 1, 1))))
+    mean, count = float(each.mean()), _count(patients)
+    deviation = _deviation((each - mean) / len(each), patients) * np.sqrt(count / max(count - 1, 1))
+    factor = float(np.exp(_quantile(count) * deviation / mean))
     return Estimate(mean, mean / factor, mean * factor)
 
 
-def _calibration_error(claimed: np.ndarray, true: np.ndarray) -> Estimate:
+def _calibration_error(claimed: np.ndarray, true: np.ndarray, patients: np.ndarray) -> Estimate:
     """Luck alone makes it positive, so the interval reaches down by all that luck may have added."""
     bins, gaps = bins_of(claimed), (true - claimed) / len(claimed)
     error = float(np.abs(np.bincount(bins, gaps)).sum())
-    noise = np.sqrt(np.bincount(bins, gaps**2))
-    reach = _quantile(len(claimed)) * float(np.linalg.norm(noise))
+    noise = np.array([_deviation(gaps * (bins == number), patients) for number in range(BINS)])
+    reach = _quantile(_count(patients)) * float(np.linalg.norm(noise))
     luck = float(np.sqrt(2 / np.pi) * noise.sum() + np.sqrt(1 - 2 / np.pi) * reach)
     return Estimate(error, max(error - luck, 0.0), min(error + reach, 1.0))
+
+
+def _deviation(influences: np.ndarray, patients: np.ndarray) -> float:
+    return float(np.linalg.norm(np.bincount(patients, influences)))
+
+
+def _count(patients: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(patients)))
 
 
 def _quantile(samples: int) -> float:

@@ -143,6 +143,6 @@ def test_the_gain_has_the_interval_of_a_paired_bootstrap(classes):
         return (chances[rows].argmax(1) == labels[rows]).mean()
 
     leads = [score(one, rows) - score(other, rows) for rows in rng.integers(300, size=(500, 300))]
-    found, every = gain(one, other, labels), np.arange(300)
+    found, every = gain(one, other, labels, np.arange(300)), np.arange(300)
     assert found.value == pytest.approx(score(one, every) - score(other, every))
     assert found.high - found.low == pytest.approx(2 * 1.96 * np.std(leads), rel=0.1)

@@ -109,7 +109,7 @@ def test_the_positive_class():
 
 @pytest.mark.parametrize("wrong", [0, 0.4])
 def test_wrong_validation_labels_do_not_make_an_untrained_round_the_best(wrong):
-    rng, (chances, labels) = np.random.default_rng(1), drawn(0, 4000, 10)
+    rng, (chances, labels) = np.random.default_rng(1), drawn(0, 4000, 10).pair
     given = np.where(rng.random(4000) < wrong, (labels + rng.integers(1, 10, 4000)) % 10, labels)
     logits, lines = np.log(chances), []
     timid, right, overfitted = 0.45 * (logits + 0.5 * rng.normal(size=logits.shape)), logits, 3 * logits

@@ -4,7 +4,7 @@ from scipy.special import softmax
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from healsplit_flwr.runs.decisions import NAMES, score
+from healsplit_flwr.runs.decisions import NAMES, gain, score
 
 
 def drawn(rng, samples, classes, *, shift=0.0, sharpness=1.0, ties=False):
@@ -65,3 +65,14 @@ def test_a_class_without_test_samples_is_left_out_of_the_mean():
     chances, labels = chances[labels != 1], labels[labels != 1]
     each = [metrics.roc_auc_score(labels == label, chances[:, label]) for label in (0, 2)]
     assert score(chances, labels)["auc"] == pytest.approx(np.mean(each))
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_twenty_like_images_of_each_patient_make_no_interval_narrower_than_one_does(classes):
+    chances, labels = drawn(np.random.default_rng(0), 300, classes)
+    patients, rival = np.arange(300).repeat(20), chances[::-1]
+    once, often = score(chances, labels), score(chances[patients], labels[patients], patients=patients)
+    for name in NAMES:
+        assert often["intervals"][name] == pytest.approx(once["intervals"][name], abs=0.002), name
+    lead = gain(chances[patients], rival[patients], labels[patients], patients)
+    assert lead == pytest.approx(gain(chances, rival, labels, np.arange(300)))
