@@ -84,7 +84,10 @@ def new_settings(*layers: Mapping[str, Any]) -> Settings:
 
     inherited, earlier = inherited_settings(settings.start_from), model_file(settings.start_from).parent
     if (earlier / "run.json").exists():  # Under other splits, its training samples would be tested on.
-        inherited["split-by"] = RunFolder.open(earlier).settings().split_by
+        stored, decisive = RunFolder.open(earlier).settings(), {"split_by", "test_ratio"}
+        if (stored.dataset, stored.data_dir) == (settings.dataset, settings.data_dir):
+            decisive |= {"columns", "reading"}
+        inherited |= stored.model_dump(include=decisive)
     return load_settings(inherited, *layers)
 
 

@@ -21,6 +21,7 @@ from healsplit_flwr.runtime.launch import new_settings
 from healsplit_flwr.simulation.runs import simulate
 from tests.helpers.local import LocalGrid, run_locally
 from tests.helpers.pretrained import SHOPS, shop_settings
+from tests.helpers.rows import patients
 from tests.release.harness import Grid, healsplit, succeed
 
 SMALL = {"clients": 3, "rounds": 2, "samples-per-round": 96, "strategy": "fedavg", "attack": "none"}
@@ -113,6 +114,14 @@ def test_a_new_run_keeps_the_outputs_of_the_classes_that_it_shares(control, phot
     assert torch.equal(plan.halves.server.head[3].weight[1:], stored["server.head.3.weight"])
     with pytest.raises(HealSplitError, match=r"differs from this run's.*cut = 'block2'"):
         plan_simulation(new_settings(*[*layers, {"cut": "block1"}]))
+
+
+def test_a_run_that_starts_from_another_is_not_tested_on_what_that_one_learned(control):
+    patients(200).assign(person=range(200)).to_csv("rows.csv", index=False)
+    own = {"dataset": "table", "data-dir": "rows.csv", "clients": 2, "rounds": 1, "strategy": "fedavg"}
+    first = run_locally(control, "run", own | {"test-ratio": 0.1, "columns.id": "person"}).settings()
+    tested = [plan_simulation(s).dataset.test for s in (first, new_settings(own | {"start-from": "run"}))]
+    assert len(tested[0]) and tested[0].tolist() == tested[1].tolist()
 
 
 def test_a_frozen_run_is_the_start_of_an_unfrozen_one(control, photos, vit):
