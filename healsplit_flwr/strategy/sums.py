@@ -10,6 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 
 from healsplit_flwr.config import FederationSettings
+from healsplit_flwr.config.server import MIN_CLIENTS
 from healsplit_flwr.data.kinds import noised_layout
 from healsplit_flwr.data.registry import find_source
 from healsplit_flwr.defense.sums import Forecast, forecast
@@ -164,6 +165,8 @@ class SumsStrategy(SplitStrategy):
         weights = self.combine(server_round, self._start, {})
         sent, seconds = sum(tally.bytes for tally in self._tallies.values()), time.perf_counter() - started
         self.report = RoundReport(verdicts, metrics={"bytes": sent, "seconds.defense": seconds})
+        if len(finished) < MIN_CLIENTS:
+            self.report.metrics["unguarded"] = 1
         return messages.to_record(weights), MetricRecord(dict(self.report.metrics))
 
     def combine(self, server_round: int, start: Weights, finishers: dict[str, Finisher]) -> Weights:

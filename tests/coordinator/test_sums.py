@@ -39,11 +39,17 @@ def test_a_table_is_learned_within_the_epsilon(control, tmp_path, table, capsys)
     assert f"epsilon {summary['privacy']['epsilon']:.2f}" in capsys.readouterr().out
 
 
+def test_two_sites_cannot_be_judged_and_the_run_says_so(control, tmp_path, table):
+    summary = run_locally(control, tmp_path / "run", table | {"partition": "iid", "clients": 2}).summary()
+    assert summary["rounds_undefended"] == summary["rounds"] > 0
+
+
 def test_photos_are_learned_and_wrong_labels_found(control, tmp_path, photos, vit):
     attack = {"attack": "lp", "poison-ratio": 0.3, "privacy.epsilon": 1000, "findings": "share"}
     folder = run_locally(control, tmp_path / "run", shop_settings(photos, vit, release="sums", **attack))
     summary = folder.summary()
     assert summary["accuracy"] > 0.9 and summary["findings"]["scores"]["f1"] > 0.7
+    assert summary["rounds_undefended"] == 0
     assert read_findings(folder.path)["site"].mode()[0] in summary["clients"]["attackers"]
 
 
