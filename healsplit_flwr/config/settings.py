@@ -109,7 +109,7 @@ class FederationSettings(TrainingSettings, ModelSettings, DataSettings):
     quorum: float = Field(default=0.5, gt=0, le=1)
     """The share of the invited that must finish, or the round is played again."""
     min_clients: int = Field(default=1, ge=1)
-    """The fewest that must finish; 3 refuses undefended rounds."""
+    """The fewest that must finish; the defense needs 3."""
     window: int = Field(default=0, ge=0, le=WIDEST_WINDOW)
     """Batches in flight, up to 256; 0 suits each link."""
     link: Link = Link()

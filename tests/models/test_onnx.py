@@ -78,6 +78,7 @@ def test_texts_of_several_lengths():
 
 def test_raw_rows_under_a_threshold():
     known = patients(400).assign(**{"Ward Name": ["Große Au", "a+b (1)", "Zürich", "007"] * 100})
+    known["seen"] = pd.date_range("2020-01-01", periods=400).strftime("%Y-%m-%d")
     known.to_csv("known.csv", index=False)
     wards = [" GROSSE  au", "große au", "A+B (1)", "aab 1", "ZU\u0308RICH", "7", "007", "", " N/A ", "new"]
     known.head(40).assign(**{"Ward Name": wards * 4}).drop(columns=["site", "label"]).to_csv(
@@ -90,6 +91,9 @@ def test_raw_rows_under_a_threshold():
     found = assert_answers_as_predict(ROW, "new.csv", path="new.csv")
     assert (found["labels"] == "ill").sum() == 12 and found["about"]["threshold"] == vars(threshold)
     assert json.loads(start.task.layout)["ward_name"]["categories"]
+    known.assign(age="<18").to_csv("bounds.csv", index=False)
+    with pytest.raises(ValueError, match="<18"):
+        exec(OPENING + ROW, {"path": "bounds.csv"})
 
 
 def test_a_wrong_ending_and_a_missing_library_are_named(task, monkeypatch):
