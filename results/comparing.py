@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from statistics import mean, stdev
 
 from healsplit_flwr.errors import HealSplitError
+from results.layout import Column, Row, Table
 from results.measured import Measured
-from results.tables import Column, Row, Table
 
 _LEAST_LEAD, _LEAST_LEAD_ON_ONE_SEED = 0.3, 2.0
 
@@ -18,9 +18,14 @@ class Score:
 
     @classmethod
     def of(cls, measured: Measured, row: Row, column: Column) -> "Score":
-        if missing := [trial for trial in row.trials(column) if trial not in measured]:
+        """A baseline gets its best round on validation data, if that is better on average than its last."""
+        trials = row.trials(column)
+        if missing := [trial for trial in trials if trial not in measured]:
             raise HealSplitError(f"measured.csv lacks {missing[0]}. Measure its table.")
-        return cls(column, [float(measured[trial][column.metric]) for trial in row.trials(column)])
+        last = [float(measured[trial][column.metric]) for trial in trials]
+        key = f"best-{column.metric}"
+        kept = [float(measured[t][key]) for t in trials if t.is_baseline and measured[t].get(key)]
+        return cls(column, max(last, kept, key=sum) if len(kept) == len(last) else last)
 
     @property
     def mean(self) -> float:

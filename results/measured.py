@@ -13,15 +13,18 @@ FILE = Path(__file__).with_name("measured.csv")
 _SOURCES = {
     "accuracy": "accuracy",
     "auc": "auc",
+    "best-accuracy": "best.accuracy",
+    "best-auc": "best.auc",
     "backdoor": "attack_success_rate",
     "caught": "clients.attackers_caught",
     "suspected": "clients.honest_suspected",
     "relabeled": "repairs.labels_changed",
+    "left-out": "repairs.samples_left_out",
     "f1": "findings.scores.f1",
     "suggestions": "findings.scores.suggestions_right",
 }
 """Where each figure stands in summary.json. All are written in percent."""
-_COLUMNS = (*Trial._fields, *_SOURCES, "commit", "processor")
+_COLUMNS = (*Trial._fields, *_SOURCES, "accused", "commit", "processor")
 
 Measured = dict[Trial, dict[str, str]]
 
@@ -38,6 +41,9 @@ def figures_of(summary: Mapping[str, Any]) -> dict[str, str]:
             value = (value or {}).get(key)
         if value is not None:
             figures[name] = percent(value)
+    if sites := (summary.get("findings") or {}).get("sites"):
+        labels, samples = (sum(site[key] for site in sites.values()) for key in ("label", "samples"))
+        figures["accused"] = percent(labels / samples)
     return figures
 
 

@@ -3,16 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from results.comparing import Score, best, lead, scores
+from results.layout import Table
 from results.measured import Measured
-from results.picture import draw
-from results.tables import CONTROLS, TABLES, Table
+from results.pictures import PICTURES
+from results.tables import CONTROLS, TABLES
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs/results.md"
-PICTURE = ROOT / "docs/healing.svg"
 _BLOCK = re.compile(r"<!--([\w-]+)-->\n.*?<!--/-->", re.DOTALL)
 _HEADLINES = {
     "Fashion-MNIST: every site has 40% shifted labels": ("dirty", "40% shifted labels"),
@@ -27,7 +28,8 @@ _HEADLINES = {
 def write_pages(measured: Measured) -> None:
     for page in PAGES:
         page.write_text(filled(page.read_text(), measured))
-    PICTURE.write_text(draw(measured))
+    for name, draw in PICTURES.items():
+        (ROOT / name).write_text(draw(measured))
 
 
 def filled(page: str, measured: Measured) -> str:
@@ -44,8 +46,11 @@ def filled(page: str, measured: Measured) -> str:
 def _table(measured: Measured, table: Table) -> str:
     lines = []
     for row in table.rows:
-        ours, *others = scores(measured, table, row)
-        lines.append([row.label, ours, *others, *([lead(ours, best(others))] if table.lead else [])])
+        ours, *others = found = scores(measured, table, row)
+        cells = [
+            f"{score} ({paper:.1f})" if paper else score for score, paper in zip_longest(found, row.paper)
+        ]
+        lines.append([row.label, *cells, *([lead(ours, best(others))] if table.lead else [])])
     return _markdown([table.corner, *(c.label for c in table.columns), *(["Lead"] * table.lead)], lines)
 
 
@@ -66,7 +71,7 @@ def _headline(measured: Measured) -> str:
         rival = best(others)
         assert rival
         lines.append([case, ours, f"{rival} ({rival.column.label})", lead(ours, rival)])
-    return _markdown(["Case", "HealSplit", "The best baseline run", "Lead"], lines)
+    return _markdown(["Case", "HealSplit", "The strongest control", "Lead"], lines)
 
 
 def _origin(measured: Measured) -> str:

@@ -1,76 +1,34 @@
 """The tables of docs/results.md. The sweep runs exactly the trials that they show."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
+from results.layout import Column, Control, Row, Table, against
+from results.paper import EXPERIMENTS
 from results.trials import Trial
-
-
-@dataclass(frozen=True)
-class Column:
-    label: str
-    changes: str = ""
-    metric: str = "accuracy"
-    seeds: int = 3
-    peer: str = ""
-
-
-@dataclass(frozen=True)
-class Row:
-    label: str
-    data: str
-    changes: str = ""
-    seeds: dict[str, int] = field(default_factory=dict)
-    """For a column's label, or for `*`, where it differs from the column's own. 0 leaves the cell empty."""
-
-    def trials(self, column: Column) -> list[Trial]:
-        count = self.seeds.get(column.label, min(self.seeds.get("*", column.seeds), column.seeds))
-        changes = " ".join(sorted(f"{self.changes} {column.changes}".split()))
-        return [Trial(self.data, changes, seed, column.peer) for seed in range(count)]
-
-
-@dataclass(frozen=True)
-class Table:
-    corner: str
-    columns: list[Column]
-    rows: list[Row]
-    lead: bool = True
-    """Whether to compare the first column with the best of the others."""
-
-    def row(self, label: str) -> Row:
-        return {row.label: row for row in self.rows}[label]
-
-    def trials(self) -> Iterator[Trial]:
-        for row in self.rows:
-            for column in self.columns:
-                yield from row.trials(column)
 
 
 def _everyone(attack: str, share: float) -> str:
     return f"attack={attack} malicious-ratio=1 poison-ratio={share}"
 
 
-def _against(strategy: str, label: str = "", *, seeds: int = 3) -> Column:
-    return Column(label or f"`{strategy}`", f"strategy={strategy}", seeds=seeds)
-
-
-OURS, REFIT, FEDAVG = Column("HealSplit"), _against("fedavg-refit"), _against("fedavg", "FedAvg")
-_FLTRUST = _against("fltrust", "FLTrust")
+OURS, REFIT, FEDAVG = Column("HealSplit"), against("fedavg-refit"), against("fedavg", "FedAvg")
+_FLTRUST, _LINEAR = against("fltrust", "FLTrust"), against("linear")
 _ROOT, _SKEW = "defense.trust=root", "partition=q q=0.7"
 _SHIFTED, _NOISY = _everyone("lp", 0.4), _everyone("dp+sp", 0.3)
 _AUDITED = f"{_SHIFTED} findings=share"
 _BACKDOOR = "attack=backdoor attack-options.backdoor.share=0.3"
-_ONCE = {"FedAvg": 1, REFIT.label: 1}
+_ONCE = {"FedAvg": 1, REFIT.label: 1, _LINEAR.label: 1}
 """For a baseline that is far behind."""
-_SUMS, _SMASHED = "release=sums", "release=smashed-data"
+_SUMS = "release=sums"
+_SMASHED = Column("Smashed data")
 _ON_SUMS = [
     Column("Sums", _SUMS),
     Column("Sums, not healed", f"{_SUMS} strategy=linear"),
-    Column("Smashed data", _SMASHED),
+    _SMASHED,
 ]
 _NO_ERRORS = {"F1, sums": 0, "F1, smashed data": 0}
+_ONE_OF_FOUR = "attack=lp malicious-ratio=0.25"
 _THREE = "findings=off malicious-ratio=0.3"
-_BASELINES = "fedavg trimmed-mean median sparsefed krum bulyan fltrust dnc feddmc shieldfl".split()  # noqa: SIM905
 
 TABLES = {
     "clean": Table(
@@ -81,7 +39,7 @@ TABLES = {
     ),
     "dirty": Table(
         "Every site has",
-        [OURS, REFIT, _against("fltrust", "FLTrust", seeds=1)],
+        [OURS, REFIT, against("fltrust", "FLTrust", seeds=1)],
         [
             Row("40% shifted labels", "fashion", _AUDITED, _ONCE),
             Row("40% shifted labels, q = 0.5", "fashion", f"{_SHIFTED} partition=q q=0.5", _ONCE),
@@ -91,7 +49,7 @@ TABLES = {
     ),
     "hostile": Table(
         "Hostile sites",
-        [OURS, _FLTRUST, _against("fedavg-refit", seeds=1)],
+        [OURS, _FLTRUST, against("fedavg-refit", seeds=1)],
         [
             *(Row(f"{n}, `lp`", "fashion", f"{_ROOT} attack=lp malicious-ratio=0.{n}") for n in (5, 7, 9)),
             *(
@@ -119,7 +77,7 @@ TABLES = {
     ),
     "pretrained": Table(
         "Data",
-        [OURS, REFIT, FEDAVG],
+        [OURS, _LINEAR, FEDAVG],
         [
             Row("CIFAR-10N, 6,000 images", "cifar10n-6k"),
             Row("Clothing", "clothing"),
@@ -129,12 +87,37 @@ TABLES = {
             Row("Banking77, 40% shifted labels", "banking77", _SHIFTED, _ONCE),
         ],
     ),
+    "small": Table(
+        "Clothing at five sites",
+        [OURS, _LINEAR, FEDAVG],
+        [
+            Row(f"{photos} photos, {state}", f"clothing-{photos}", changes)
+            for photos in (300, 600)
+            for state, changes in {"clean": "", "5% random labels": _everyone("lp-random", 0.05)}.items()
+        ],
+    ),
+    "harm": Table(
+        "Clean data",
+        [
+            Column("Labels changed in training", metric="relabeled"),
+            Column("Samples left out", metric="left-out"),
+            Column("Labels reported as wrong", metric="accused"),
+        ],
+        [
+            Row("Clothing, 300 photos", "clothing-300"),
+            Row("Clothing, 600 photos", "clothing-600"),
+            Row("Clothing", "clothing"),
+            Row("Banking77", "banking77"),
+            Row("Heart disease", "heart"),
+        ],
+        lead=False,
+    ),
     "heart": Table(
         "Heart disease",
         [
             Column("HealSplit", seeds=5),
-            _against("fedavg-refit", seeds=5),
-            _against("fedavg", "FedAvg", seeds=5),
+            against("fedavg-refit", seeds=5),
+            against("fedavg", "FedAvg", seeds=5),
             Column("Pooled scikit-learn", seeds=5, peer="scikit-learn"),
         ],
         [
@@ -142,7 +125,7 @@ TABLES = {
             Row(
                 "One hospital flips every label",
                 "heart",
-                "attack=lp malicious-ratio=0.25",
+                _ONE_OF_FOUR,
                 {"Pooled scikit-learn": 0},
             ),
         ],
@@ -166,7 +149,7 @@ TABLES = {
         [
             OURS,
             Column("Its success", metric="backdoor"),
-            _against("fedavg", "FedAvg", seeds=1),
+            against("fedavg", "FedAvg", seeds=1),
             Column("Its success", "strategy=fedavg", "backdoor", seeds=1),
         ],
         [
@@ -177,30 +160,17 @@ TABLES = {
     ),
     "other-attacks": Table(
         "Attack",
-        [OURS, _FLTRUST, _against("dnc", "DnC"), FEDAVG],
+        [OURS, _FLTRUST, against("dnc", "DnC"), FEDAVG],
         [
             Row("`adaptive`", "mnist", "attack=adaptive", {"*": 1}),
             Row("`sp-spike`", "mnist", "attack=sp-spike", {"*": 1}),
             Row("`wp-ascent`, with a root", "mnist", f"attack=wp-ascent {_ROOT}", {"*": 1, "HealSplit": 3}),
         ],
     ),
-    "table2": Table(
-        "Strategy",
-        [
-            Column(f"`{attack}`", f"attack={attack}", seeds=1)
-            for attack in ("dp", "wp", "sp", "lp", "dp+sp", "wp+sp", "lp+sp")
-        ],
-        [
-            Row("HealSplit", "mnist"),
-            Row("The paper's variant", "mnist", "defense.variant=paper"),
-            *(Row(f"`{name}`", "mnist", f"strategy={name}") for name in _BASELINES),
-        ],
-        lead=False,
-    ),
     "whole-cifar": Table("Data", [OURS, REFIT, FEDAVG], [Row("CIFAR-10N, whole", "cifar10n", "", {"*": 1})]),
     "sums": Table(
         "Data",
-        [*_ON_SUMS, Column("F1, sums", _SUMS, "f1"), Column("F1, smashed data", _SMASHED, "f1")],
+        [*_ON_SUMS, Column("F1, sums", _SUMS, "f1"), Column("F1, smashed data", metric="f1")],
         [
             Row("CIFAR-10N, 6,000 images", "cifar10n-6k"),
             Row("The same images, 40% shifted labels", "cifar10-6k", _SHIFTED),
@@ -241,17 +211,8 @@ TABLES = {
         [Column("Last stage fine-tuned", "cut=block3", seeds=1), Column("Frozen")],
         [Row("Clothing", "clothing", "findings=off model=timm/resnet18.a1_in1k")],
     ),
+    **EXPERIMENTS,
 }
-
-
-@dataclass(frozen=True)
-class Control:
-    """A part, and the same case without it."""
-
-    part: str
-    case: Row
-    without: Column
-    whole: Column = OURS
 
 
 _SCARCE = Row("Two sites `dp+sp`, q = 0.7", "fashion", f"{_SKEW} attack=dp+sp")
@@ -265,8 +226,8 @@ CONTROLS = [
         Row("The paper's variant, `lp`, q = 0.7", "fashion", f"{_SKEW} attack=lp defense.variant=paper"),
         Column("Uniform teleports", "defense.tas=uniform"),
     ),
-    Control("GAN and student", _SCARCE, _against("healsplit-resample")),
-    Control("Any substitutes", _SCARCE, _against("healsplit-drop")),
+    Control("GAN and student", _SCARCE, against("healsplit-resample")),
+    Control("Any substitutes", _SCARCE, against("healsplit-drop")),
     Control(
         "Five batches in flight", Row("No attack", "fashion"), Column("One"), whole=Column("", "window=5")
     ),

@@ -1,16 +1,20 @@
 """A trial is one row of measured.csv: a run, or another tool on the same data."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from healsplit_flwr.config import Settings, load_settings
 from healsplit_flwr.config.sources import parse_assignment
 
-_SMALL = "samples-per-round=512 findings=off"
+_SMALL = "samples-per-round=512 findings=off evaluation-interval=3"
 _DINO = "model=facebook/dinov2-small image-size=98"
 DATA = {
     "mnist": (".", f"dataset=mnist {_SMALL}"),
     "fashion": (".", f"dataset=fashion-mnist {_SMALL}"),
+    "digits": ("", f"dataset=mnist-5k {_SMALL} samples-per-round=256 clients=5 rounds=8"),
+    "clothing-300": ("clothing-300.csv", f"dataset=manifest {_DINO} clients=5"),
+    "clothing-600": ("clothing-600.csv", f"dataset=manifest {_DINO} clients=5"),
     "clothing": ("clothing", f"dataset=folder {_DINO}"),
     "cifar10n-6k": ("cifar10/worst-6k.csv", f"dataset=manifest {_DINO}"),
     "cifar10-6k": ("cifar10/clean-6k.csv", f"dataset=manifest {_DINO}"),
@@ -21,7 +25,6 @@ DATA = {
     "adult": ("adult.csv", "dataset=table"),
 }
 """Each one's place in the data folder, and its settings."""
-_SHARED = "attack=none evaluation-interval=20"
 
 
 class Trial(NamedTuple):
@@ -32,9 +35,14 @@ class Trial(NamedTuple):
     peer: str = ""
     """The other tool, if it is one."""
 
+    @property
+    def is_baseline(self) -> bool:
+        """A baseline may keep its best round on validation data. HealSplit always keeps its last."""
+        return bool(re.search(r"\bstrategy=(?!healsplit)", self.changes))
+
     def settings(self, data_folder: Path, device: str = "cpu") -> Settings:
         place, own = DATA[self.data]
-        layers = map(parse_assignment, f"{_SHARED} {own} {self.changes}".split())
-        return load_settings(
-            *layers, {"data-dir": str(data_folder / place), "seed": self.seed, "device": device}
-        )
+        scoring = "" if self.is_baseline else "evaluation-interval=20"
+        layers = map(parse_assignment, f"attack=none {own} {scoring} {self.changes}".split())
+        where = {"data-dir": str(data_folder / place)} if place else {}
+        return load_settings(*layers, where | {"seed": self.seed, "device": device})

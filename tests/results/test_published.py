@@ -5,10 +5,13 @@ import re
 import pytest
 
 from healsplit_flwr.errors import HealSplitError
+from healsplit_flwr.runs.sweep import read_grid
 from results import measured
 from results.comparing import Score, best, lead
-from results.pages import PAGES, PICTURE, filled
-from results.picture import draw
+from results.layout import Row, against
+from results.pages import PAGES, ROOT, filled
+from results.paper import EXPERIMENTS
+from results.pictures import PICTURES
 from results.tables import NAMES, OURS, TABLES, trials_of
 
 ROWS = measured.read()
@@ -28,8 +31,34 @@ def test_a_page_shows_what_was_measured(page):
     assert filled(page.read_text(), ROWS) == page.read_text(), "Run `make docs`."
 
 
-def test_the_picture_shows_what_was_measured():
-    assert len(texts(draw(ROWS))) > 15 and texts(draw(ROWS)) == texts(PICTURE.read_text())
+@pytest.mark.parametrize("name", PICTURES)
+def test_a_picture_shows_what_was_measured(name):
+    drawn = texts(PICTURES[name](ROWS))
+    assert len(drawn) > 10 and drawn == texts((ROOT / name).read_text())
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_the_papers_experiments_are_cells_of_their_grids(name, tmp_path):
+    def training(settings):
+        return settings.model_dump_json(exclude={"data_dir", "evaluation_interval", "findings"})
+
+    cells = {training(cell.settings) for cell in read_grid(ROOT / f"simulations/{name}.toml", "cpu")}
+    assert [t for t in trials_of([name]) if training(t.settings(tmp_path)) not in cells] == []
+
+
+@pytest.mark.parametrize(
+    ("strategy", "best_rounds", "expected"),
+    [
+        ("fedavg", ["75", "69"], [75, 69]),
+        ("fedavg", ["71", "68"], [70, 70]),  # The better of the two in each seed would peek at the test set.
+        ("fedavg", ["", ""], [70, 70]),
+        ("healsplit-drop", ["75", "75"], [70, 70]),
+    ],
+)
+def test_only_a_baseline_gets_its_best_round(strategy, best_rounds, expected):
+    row, column = Row("", "mnist"), against(strategy, seeds=2)
+    figures = ({"accuracy": "70", "best-accuracy": figure} for figure in best_rounds)
+    assert Score.of(dict(zip(row.trials(column), figures, strict=True)), row, column).values == expected
 
 
 def test_each_table_is_published_and_no_other_is_typed_in():

@@ -1,0 +1,32 @@
+"""The paper's experiments. Each table shows cells of the grid in simulations/ that has its name."""
+
+from results.layout import Column, Row, Table
+
+_VARIANT = "defense.variant=paper"
+_ATTACKS = "dp", "wp", "sp", "lp", "dp+sp", "wp+sp", "lp+sp"
+_TABLE_2 = {
+    "fedavg": (10.12, 44.74, 96.90, 79.23, 9.19, 68.22, 64.82),
+    "trimmed-mean": (11.12, 64.82, 94.88, 79.71, 10.98, 70.31, 68.12),
+    "median": (46.42, 62.90, 68.57, 80.44, 11.45, 46.64, 59.86),
+    "sparsefed": (9.51, 13.23, 20.06, 74.50, 9.35, 75.24, 69.75),
+    "krum": (76.77, 15.91, 71.62, 82.95, 70.48, 76.20, 70.68),
+    "bulyan": (10.64, 21.90, 96.82, 77.26, 10.81, 73.00, 69.23),
+    "fltrust": (76.48, 48.70, 94.42, 55.56, 73.39, 11.33, 32.41),
+    "dnc": (80.58, 82.18, 95.33, 80.43, 76.34, 78.82, 75.33),
+    "feddmc": (75.80, 31.96, 90.79, 62.53, 75.23, 30.42, 11.51),
+    "shieldfl": (83.73, 84.24, 96.35, 78.18, 75.54, 75.16, 12.97),
+}
+_TABLE_2_HEALSPLIT = 96.86, 95.99, 96.75, 96.72, 93.88, 92.44, 93.88
+
+EXPERIMENTS = {
+    "table2": Table(
+        "Strategy",
+        [Column(f"`{attack}`", f"attack={attack}", seeds=1) for attack in _ATTACKS],
+        [
+            Row("HealSplit", "mnist"),
+            Row("The paper's variant", "mnist", _VARIANT, paper=_TABLE_2_HEALSPLIT),
+            *(Row(f"`{name}`", "mnist", f"strategy={name}", paper=row) for name, row in _TABLE_2.items()),
+        ],
+        lead=False,
+    ),
+}
