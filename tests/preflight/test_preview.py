@@ -11,7 +11,13 @@ from tests.helpers.sums import run_on_sums  # noqa: F401
 
 def test_a_preview_of_sums_charges_nothing_and_bounds_what_the_run_then_sends(run, sites, photos, vit):
     for name in SITES:
-        sites.set(name, data_dir=photos / name, model_dir=vit, privacy={"epsilon": 30, "total-epsilon": 40})
+        sites.set(
+            name,
+            dataset=None,
+            data_dir=photos / name,
+            model_dir=vit,
+            privacy={"epsilon": 30, "total-epsilon": 40},
+        )
     chosen, file = {"dataset": "folder", "classes": list(COLORS), "model": str(vit)}, sites.file("bern")
     told = preview(file, load_settings(chosen))
     assert "would have spent 30 of its total of 40" in " ".join(tell(told, file.parent))

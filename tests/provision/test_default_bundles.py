@@ -28,6 +28,7 @@ def test_a_table_is_learned_from_sums_though_the_main_server_is_killed(tmp_path)
         for seed, name in enumerate(SITES):
             (table := patients(800, seed).drop(columns="site")).to_csv(host.home / f"{name}.csv", index=False)
             host.run(f"echo 'data-dir = \"{host.home}/{name}.csv\"' >> bundles/sites/{name}/site.toml")
+            host.run(f"echo 'dataset = \"table\"' >> bundles/sites/{name}/site.toml")
             host.start(f"exec bundles/sites/{name}/start.sh", f"{name}.log")
         run = host.start(
             "healsplit run --deployment bundles/coordinator/coordinator.toml --out run --dataset table "

@@ -22,6 +22,7 @@ SETTINGS = {"clients": 5, "rounds": 2, "samples-per-round": 192}
 FLAGS = [f"--{key}={value}" for key, value in SETTINGS.items()]
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_one_finished_and_one_interrupted(launch, tmp_path, control):
     whole = launch(COMMAND, "run", *FLAGS, "--out", "whole")
     endless = launch(COMMAND, "run", *FLAGS, "--rounds=9999", "--strategy=fedavg", "--out", "endless")

@@ -135,7 +135,7 @@ def test_a_column_that_is_kept_back_moves_no_row_to_another_place_or_split(tmp_p
     for name, rows in enumerate(
         [table, table.assign(pain=table.pain[::-1].to_numpy(), dose="1,250", text=table.pain)]
     ):
-        gate = Gate(table_site(tmp_path / str(name), rows, 'allow.columns = ["age"]'))
+        gate = Gate(table_site(tmp_path / str(name), rows, 'allow.columns = ["age"]', 'dataset = "table"'))
         order = table_order({"release": release, "columns.numbers": "age,pain", "skip-unreadable": True})
         data = prepare(order, gate, sums=release == "sums").data
         assert list(data.train.dataset.values.columns) == ["age"]
