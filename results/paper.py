@@ -1,6 +1,6 @@
 """The paper's experiments. Each table shows cells of the grid in simulations/ that has its name."""
 
-from results.layout import Column, Row, Table
+from results.layout import Column, Row, Table, against
 
 _VARIANT = "defense.variant=paper"
 _ATTACKS = "dp", "wp", "sp", "lp", "dp+sp", "wp+sp", "lp+sp"
@@ -28,5 +28,15 @@ EXPERIMENTS = {
             *(Row(f"`{name}`", "mnist", f"strategy={name}", paper=row) for name, row in _TABLE_2.items()),
         ],
         lead=False,
+    ),
+    "models": Table(
+        "Model",
+        [Column("HealSplit", seeds=1), against("dnc", "DnC", seeds=1), against("fedavg", "FedAvg", seeds=1)],
+        [
+            Row("ResNet-18, `dp+sp`", "digits", "attack=dp+sp model=resnet18"),
+            Row("ResNet-18, `lp`", "digits", "attack=lp model=resnet18"),
+            Row("VGG16, `dp+sp`", "digits", "attack=dp+sp model=vgg16", {"FedAvg": 0}),
+            Row("ResNet-152, `dp+sp`", "digits", "attack=dp+sp model=resnet152", {"FedAvg": 0, "DnC": 0}),
+        ],
     ),
 }
