@@ -2,7 +2,6 @@
 
 from results.layout import Column, Row, Table, against
 
-_VARIANT = "defense.variant=paper"
 _ATTACKS = "dp", "wp", "sp", "lp", "dp+sp", "wp+sp", "lp+sp"
 _TABLE_2 = {
     "fedavg": (10.12, 44.74, 96.90, 79.23, 9.19, 68.22, 64.82),
@@ -24,7 +23,7 @@ EXPERIMENTS = {
         [Column(f"`{attack}`", f"attack={attack}", seeds=1) for attack in _ATTACKS],
         [
             Row("HealSplit", "mnist"),
-            Row("The paper's variant", "mnist", _VARIANT, paper=_TABLE_2_HEALSPLIT),
+            Row("The paper's variant", "mnist", "defense.variant=paper", paper=_TABLE_2_HEALSPLIT),
             *(Row(f"`{name}`", "mnist", f"strategy={name}", paper=row) for name, row in _TABLE_2.items()),
         ],
         lead=False,

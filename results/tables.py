@@ -20,14 +20,12 @@ _BACKDOOR = "attack=backdoor attack-options.backdoor.share=0.3"
 _ONCE = {"FedAvg": 1, REFIT.label: 1, _LINEAR.label: 1}
 """For a baseline that is far behind."""
 _SUMS = "release=sums"
-_SMASHED = Column("Smashed data")
 _ON_SUMS = [
     Column("Sums", _SUMS),
     Column("Sums, not healed", f"{_SUMS} strategy=linear"),
-    _SMASHED,
+    Column("Smashed data"),
 ]
 _NO_ERRORS = {"F1, sums": 0, "F1, smashed data": 0}
-_ONE_OF_FOUR = "attack=lp malicious-ratio=0.25"
 _THREE = "findings=off malicious-ratio=0.3"
 
 TABLES = {
@@ -125,7 +123,7 @@ TABLES = {
             Row(
                 "One hospital flips every label",
                 "heart",
-                _ONE_OF_FOUR,
+                "attack=lp malicious-ratio=0.25",
                 {"Pooled scikit-learn": 0},
             ),
         ],

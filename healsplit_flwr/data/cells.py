@@ -73,7 +73,8 @@ def as_text(cell: Cell) -> str:
 def as_category(cell: Cell) -> str:
     """Empty for a gap."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**64:
-        cell = int(cell)  # The two are one key of a dict, so neither may decide how the other is spelled.
+        # Callers look cells up in a dict, where 1e16 and 10**16 are one key. So both need one spelling.
+        cell = int(cell)
     text = " ".join(as_text(cell).encode(errors="replace").decode().casefold().split())
     text = re.sub(r"^(-?[0-9]+)\.0$", r"\1", text)
     return "" if text in GAPS else unicodedata.normalize("NFC", text)[:LONGEST_NAME]
