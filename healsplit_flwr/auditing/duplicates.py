@@ -6,10 +6,9 @@ from torch import Tensor
 
 from healsplit_flwr.defense.graph.neighbors import among, nearest
 from healsplit_flwr.support.seeds import generator
+from healsplit_flwr.types import COPY_DISTANCE
 
 _LEAF, _TREES = 1024, 4
-_MOST_BITS = 0.04
-"""The part of their sketches in which two copies may differ."""
 _RIVALS = 20
 _BLOCK = 2048
 
@@ -30,7 +29,7 @@ def duplicate_scores(words: Tensor, *, seed: int) -> Tensor:
             distances = among(_signs(bits[rows]), min(_RIVALS, len(rows) - 1)).squared_distances
             closest[rows] = closest[rows].minimum(distances[:, [0, -1]] / 4)
     # In a class of much the same outlines, a sample is close to many. A copy is far closer to one.
-    bar = (closest[:, 1] / 5).clamp(0.5 / bits.shape[1], _MOST_BITS)
+    bar = (closest[:, 1] / 5).clamp(0.5 / bits.shape[1], COPY_DISTANCE)
     return 1 / (1 + (closest[:, 0].clamp_min(0) / bar) ** 4)
 
 
@@ -38,7 +37,7 @@ def closest_copies(words: Tensor, rows: Tensor) -> dict[int, int]:
     """For each of `rows`, the closest other row, if that is close enough for a copy."""
     signs = _signs(_bits(words))
     found = nearest(signs[rows], signs, 1, query_groups=rows, groups=torch.arange(len(signs)))
-    close = found.squared_distances[:, 0] / 4 <= _MOST_BITS
+    close = found.squared_distances[:, 0] / 4 <= COPY_DISTANCE
     return dict(zip(rows[close].tolist(), found.indices[close, 0].tolist(), strict=True))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from healsplit_flwr.data.accepted import Accepted, read_accepted
+from healsplit_flwr.data.copies import last_copies
 from healsplit_flwr.data.dataset import Dataset
 from healsplit_flwr.data.fingerprints import Fingerprint, Fingerprints
 from healsplit_flwr.data.identity import Identity
@@ -30,23 +31,31 @@ def corrected(dataset: Dataset, path: Path, other_reading: _Reading, *, test_too
     """
     accepted, finder = read_accepted(path), _Finder(dataset, other_reading)
     decided: dict[int, int] = {}
+    duplicates: set[int] = set()
     stale: list[tuple[Accepted, _Stale]] = []
     for row in accepted:
         try:
             label = _new_label(row, finder.vocabulary(row))
-            if decided.setdefault(finder.find(row, label), label) != label:
+            if decided.setdefault(index := finder.find(row, label), label) != label:
                 raise row.error(f"{row.sample!r} is accepted twice, in different ways. Remove one mark")
+            if row.issue == "duplicate":
+                duplicates.add(index)
         except _Stale as cause:
             stale.append((row, cause))
     if stale:
         raise _refusal(stale, len(accepted))
     spared = set() if test_too else decided.keys() & set(dataset.test.tolist())
-    dropped = [index for index, label in decided.items() if label == _LEFT_OUT and index not in spared]
+    dropped = {index for index, label in decided.items() if label == _LEFT_OUT} - spared
+    last = last_copies(dataset, sorted(dropped & duplicates), dropped - duplicates)
+    dropped -= {*last}
     changed = {index: label for index, label in decided.items() if label != _LEFT_OUT and index not in spared}
     labels = dataset.labels.copy()
     labels[list(changed)] = list(changed.values())
     relabeled = np.count_nonzero(labels != dataset.labels)
     notes = [f"The corrections relabel {relabeled:,} samples, and leave out {len(dropped):,}."]
+    if last:
+        names = first_few(repr(dataset.name(index)) for index in last)
+        notes[0] += f" Where all copies of a sample are accepted, one stays: {names}."
     if spared:
         notes[0] += (
             f" The {len(spared):,} among the test samples are not applied, so that the score compares with "
@@ -57,7 +66,7 @@ def corrected(dataset: Dataset, path: Path, other_reading: _Reading, *, test_too
             "Corrections without a fingerprint go by position, and only their labels can be checked. "
             "If rows have moved since they were found, audit the data again."
         )
-    return replace(dataset.without(dropped), labels=labels, notes=(*dataset.notes, *notes))
+    return replace(dataset.without([*dropped]), labels=labels, notes=(*dataset.notes, *notes))
 
 
 class _Finder:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from healsplit_flwr.api.in_memory import stored_data
 from healsplit_flwr.data.accepted import read_accepted
@@ -184,3 +185,34 @@ def test_a_finding_that_one_review_accepts_and_another_rejects_is_refused(read, 
     marks.assign(accept="no").to_csv(folder / "bern-corrections (1).csv", index=False)
     with pytest.raises(HealSplitError, match="accepted here and rejected in"):
         read_accepted(folder)
+
+
+@pytest.mark.parametrize("kind", ["table", "text"])
+def test_accepting_every_copy_of_a_duplicate_keeps_one(read, kind):
+    frame = TABLE if kind == "table" else questions(60).assign(text=[f"Question {n}" for n in range(60)])
+    twins = frame.loc[[5, 5, 9]]
+    if kind == "text":
+        twins = twins.assign(text=twins["text"].str.upper().str.replace(" ", "  "))
+    frame = pd.concat([frame, twins], ignore_index=True)
+    data = read(frame)
+    after = read(frame, accept(data, [5, 60, 61, 9, 62], "duplicate"))
+    gone = set(left_out(frame, after))
+    assert len(gone & {5, 60, 61}) == 2 and len(gone & {9, 62}) == 1 and len(gone) == 3
+    assert "leave out 3. Where all copies of a sample are accepted, one stays" in after.notes[-1]
+    # The copy of 20 is at another site, and whoever calls a sample an outlier wants it gone.
+    marks = pd.concat([accept(data, [5, 60, 20], "duplicate"), accept(data, [9, 62], "outlier")])
+    assert left_out(frame, read(frame, marks)) == [5, 9, 20, 60, 62]
+
+
+def test_of_a_photo_and_its_resized_copy_the_held_out_one_stays(tmp_path, load):
+    rng, lines = np.random.default_rng(0), ["path,label,split"]
+    for number in range(6):
+        photo = Image.fromarray(rng.integers(256, size=(4, 4), dtype=np.uint8)).resize((64, 64))
+        photo.save(tmp_path / f"{number}.png")
+        lines.append(f"{number}.png,{'ab'[number % 2]},train")
+    photo.resize((48, 48)).save(tmp_path / "copy.jpg")
+    (listed := tmp_path / "list.csv").write_text("\n".join([lines[0], "copy.jpg,b,validation", *lines[1:]]))
+    marks = accept(load("manifest", listed, test_ratio=0), [0, 6], "duplicate")
+    marks.to_csv(tmp_path / "marks.csv", index=False)
+    data = load("manifest", listed, test_ratio=0, corrections=str(tmp_path / "marks.csv"))
+    assert sorted(map(data.name, data.in_use)) == [*(f"{n}.png" for n in range(5)), "copy.jpg"]

@@ -22,7 +22,12 @@ class Text(Kind):
         return as_text(stored)
 
     def _content(self, stored: np.ndarray) -> bytes:
-        return " ".join(as_text(stored).casefold().split()).encode()
+        return plain(as_text(stored)).encode()
+
+
+def plain(text: str) -> str:
+    """Without what two copies may differ in."""
+    return " ".join(text.casefold().split())
 
 
 def as_bytes(texts: Sequence[str]) -> np.ndarray:
