@@ -90,10 +90,18 @@ def assess(
         details["curves"] = {"reliability": reliability_curve(*test.pair, positive)}
         details["curves"] |= ranking_curves(*test.pair, positive, fewest) if is_ranked(test) else {}
     if len(classes) == 2 and is_ranked(validation):
-        splits = {"validation": validation.pair} | ({"test": test.pair} if is_ranked(test) else {})
-        details["thresholds"] = operating_points(splits, fewest)
+        splits = {"validation": validation} | ({"test": test} if is_ranked(test) else {})
+        details["thresholds"] = operating_points({name: part.pair for name, part in splits.items()}, fewest)
+        details["samples_per_patient"] = {name: _samples_per_patient(part) for name, part in splits.items()}
     by_site = {name: scored(sites[name]) for name in _told(sites, fewest)}
     return {"metrics": metrics, "sites": by_site, "details": details}
+
+
+def _samples_per_patient(part: Predictions) -> list[float]:
+    """For each of two classes, how many of its samples the patient of one of them has, on average."""
+    patients = np.arange(len(part.labels)) if part.patients is None else part.patients
+    counts = (np.bincount(patients[part.labels == label]) for label in (0, 1))
+    return [float(own @ own / own.sum()) for own in counts]
 
 
 def _told(sites: Mapping[str, Predictions], fewest: int) -> list[str]:

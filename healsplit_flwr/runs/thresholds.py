@@ -1,7 +1,8 @@
 """Choosing, on validation data, the probability from which a model answers with the positive class."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
@@ -63,9 +64,11 @@ def choose(scores: Line, goal: Goal) -> Choice:
         )
     values = np.array(points["values"])
     counts = {split: np.array(points[split]) for split in ("validation", "test") if split in points}
+    repeats = dict.fromkeys(counts, (1, 1)) | scores.get("samples_per_patient", {})
     if goal.positive_class == scores["classes"][0]:  # It is the answer below a threshold of the other's.
         values = (1 - values[::-1]).round(15)
         counts = {split: (above[:, -1:] - above)[::-1, ::-1] for split, above in counts.items()}
+        repeats = {split: each[::-1] for split, each in repeats.items()}
     false, true = counts["validation"]
     reached = true / (true[-1] if goal.score == "sensitivity" else (true + false).clip(1))
     if not (enough := reached >= goal.least).any():
@@ -74,7 +77,7 @@ def choose(scores: Line, goal: Goal) -> Choice:
             f"The most is {reached.max():.1%}."
         )
     place = int(np.argmax(enough if goal.score == "sensitivity" else true * enough))
-    rates = {split: _rates(*above[:, place], *above[:, -1]) for split, above in counts.items()}
+    rates = {split: _rates(above[:, place], above[:, -1], repeats[split]) for split, above in counts.items()}
     threshold = Threshold(goal.positive_class, float(values[place]))
     return Choice(threshold, rates["validation"], rates.get("test", {}))
 
@@ -89,10 +92,17 @@ def current_choice(folder: RunFolder, scores: Line | None) -> Choice | None:
         return None
 
 
-def _rates(false: Any, true: Any, negatives: Any, positives: Any) -> Rates:
+def _rates(above: np.ndarray, sizes: np.ndarray, repeats: Sequence[float]) -> Rates:
+    """Each argument has the negative and then the positive samples' figure.
+
+    A patient's samples may all fall on one side, so the intervals count them as one (Kish's design effect).
+    """
+    (false, true), (negatives, positives) = above, sizes
     parts = {
-        "sensitivity": (true, positives),
-        "specificity": (negatives - false, negatives),
-        "precision": (true, true + false),
+        "sensitivity": (true, positives, repeats[1]),
+        "specificity": (negatives - false, negatives, repeats[0]),
+        "precision": (true, true + false, max(repeats)),
     }
-    return {name: share(float(part / whole), int(whole)) for name, (part, whole) in parts.items() if whole}
+    return {
+        name: share(float(part / whole), whole / each) for name, (part, whole, each) in parts.items() if whole
+    }

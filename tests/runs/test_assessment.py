@@ -140,3 +140,12 @@ def test_a_clearly_more_accurate_round_wins_whatever_its_loss():
 def test_a_healed_model_is_not_punished_for_being_surer_than_dirty_validation_labels():
     overfitted, on_clean_labels = best(0.81, 0.6, plain=1.2), best(0.81, 0.6, flagged=50)
     assert (overfitted, on_clean_labels, best(0.81, 0.6, plain=1.2, flagged=50)) == (1, 1, 2)
+
+
+@pytest.mark.parametrize("sought", CLASSES)
+def test_repeating_a_patients_sample_does_not_narrow_a_thresholds_intervals(sought):
+    once, goal = drawn(0, 120), Goal(sought, "sensitivity", 0.8)
+    rows = np.repeat(np.arange(120), np.where(once.labels, 5, 1))
+    repeated = Predictions(*once.take(rows).pair, rows)
+    plain, found = (choose(details(part, once), goal).test for part in (once, repeated))
+    assert np.allclose(*([rates["sensitivity"], rates["specificity"]] for rates in (plain, found)))
