@@ -5,6 +5,7 @@ imported once for all of them, and torch once for the ServerApp, Ray's workers a
 """
 
 import gc
+import hashlib
 import importlib
 import json
 import logging
@@ -64,7 +65,7 @@ def main() -> None:
             ray.init(line.readline().strip() or sys.exit("Ray did not start."), logging_level=logging.WARNING)
     hand_over_at_once()
     submitting.wait()
-    token = _token(address)
+    token = _token(address, Path(orders["app"]))
     sys.argv = ["flwr-simulation", "--runtime-api-address", address, "--token", token, "--insecure"]
     flwr_simulation()
 
@@ -116,8 +117,12 @@ def _hold_ray(announce: int, workers: int) -> None:
         signal.pause()
 
 
-def _token(address: str) -> str:
-    """Under `--isolation process`, the SuperLink leaves the run to whoever asks for it."""
+def _token(address: str, app: Path) -> str:
+    """Under `--isolation process`, the SuperLink leaves the run to whoever asks for it.
+
+    Any account on this machine can submit a run, so only one of our own `app` is started.
+    """
+    from flwr.cli.build import build_fab_from_disk
     from flwr.proto.runtime_pb2 import AcquireTaskRequest
     from flwr.supercore.constant import TaskType
     from flwr.supercore.runtime import RuntimeHttpClient
@@ -127,7 +132,9 @@ def _token(address: str) -> str:
     )
     with closing(client):
         task = client.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.SIMULATION]))
-    return task.token or sys.exit("Flower did not accept the run.")
+    if task.task.fab_hash != hashlib.sha256(build_fab_from_disk(app)).hexdigest():
+        sys.exit("Flower did not accept the run.")
+    return task.token
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import ctypes
 import json
 import os
 import re
+import secrets
 import shutil
 import signal
 import subprocess
@@ -38,6 +39,8 @@ def main() -> None:
         signal.signal(number, lambda *_: unwanted.set())
     if sys.platform == "linux":  # Orphans, such as Ray's daemons, then become children of this process.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if os.environ["RAY_ADDRESS"] == "local":  # Ray runs any caller's code, and other accounts reach loopback.
+        os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     try:
         if orders["channel"]:
             _run_engine(orders, unwanted)

@@ -52,6 +52,21 @@ def test_two_runs_at_once_one_finished_and_one_interrupted(launch, tmp_path, con
 
 
 @pytest.mark.slow
+def test_a_simulations_ray_answers_nobody_who_lacks_its_token(launch, tmp_path):
+    endless = launch(COMMAND, "run", *FLAGS, "--rounds=9999", "--strategy=fedavg", "--out", "endless")
+    endless.await_round(tmp_path / "endless")
+    (raylet,) = (own for own in endless.processes() if own.name() == "raylet")
+    address = re.findall(r"--gcs-address=(127\.0\.0\.1:\d+)", " ".join(raylet.cmdline()))[0]
+    ask = f"import ray; print(len(ray._raylet.GcsClient({address!r}).get_all_node_info()), 'node')"
+    (tmp_path / "other").mkdir()
+    stranger = private_environment(tmp_path / "other") | {"RAY_py_gcs_connect_timeout_s": "2"}
+    code, output = launch(sys.executable, "-c", ask, environment=stranger).finish()
+    assert code and "token" in output, output
+    token = {name: value for name, value in raylet.environ().items() if name.startswith("RAY_AUTH")}
+    assert "1 node" in launch(sys.executable, "-c", ask, environment=stranger | token).finish()[1]
+
+
+@pytest.mark.slow
 def test_a_run_that_fails_inside_flower_exits_with_its_cause(launch, tmp_path):
     source = "from flwr.serverapp.strategy import FedAvg\n"
     source += "class Mine(FedAvg):\n    def aggregate_train(*_): 1 / 0\n"
