@@ -79,7 +79,8 @@ def assess(
             found["intervals"].pop(name, None)
         return found
 
-    metrics, details = scored(test), {}
+    metrics = scored(test)
+    details: dict[str, Any] = {}
     if is_told(validation):
         metrics["validation_samples"] = len(validation.labels)
         metrics["validation_log_loss"] = float(losses(*validation.pair).mean())
