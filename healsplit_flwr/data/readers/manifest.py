@@ -5,15 +5,13 @@ import unicodedata
 from pathlib import Path
 
 from healsplit_flwr.config.groups import DataSettings
-from healsplit_flwr.data.cells import as_text
 from healsplit_flwr.data.readers.dicom import patients
 from healsplit_flwr.data.readers.tables import (
     Row,
     checked_names,
+    chosen_cells,
     read_sheet,
     read_table,
-    require_columns,
-    require_distinct,
 )
 from healsplit_flwr.data.source import (
     FRAME,
@@ -58,10 +56,7 @@ def _read(settings: DataSettings, progress: bool) -> Catalog:
 def _read_separately(settings: DataSettings, progress: bool) -> Catalog:
     """A faulty row is left out. Repeated paths, and groups that are in two splits, are taken as they are."""
     sheet = read_sheet(table := _table(settings), _NEEDED, ragged=True, topmost=True)
-    require_columns(sheet, _NEEDED, "Name the columns path and label in its first row.")
-    require_distinct(sheet, (*_NEEDED, *_OPTIONAL))
-    cells = sheet.cells.loc[:, sheet.cells.columns.isin((*_NEEDED, *_OPTIONAL))]
-    cells = cells.reindex(columns=(*_NEEDED, *_OPTIONAL), fill_value="").map(as_text)
+    cells = chosen_cells(sheet, _NEEDED, _OPTIONAL)
     cells = cells.loc[[bool(path) and "\0" not in path for path in cells["path"]]]
     labels, groups, sites = (
         [unicodedata.normalize("NFC", c) for c in cells[n]] for n in ("label", "group", "site")

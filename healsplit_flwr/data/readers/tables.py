@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from healsplit_flwr.data.cells import as_text
 from healsplit_flwr.data.frames import Sheet, read_stored_sheet
 from healsplit_flwr.data.readers.formats import read_delimited, read_json_lines, read_parquet, read_workbook
@@ -64,6 +66,14 @@ def require_distinct(sheet: Sheet, names: Collection[str]) -> None:
         raise row_error(sheet.path, sheet.header_line, problem)
 
 
+def chosen_cells(sheet: Sheet, required: Sequence[str], optional: Sequence[str]) -> pd.DataFrame:
+    """These columns, as text. An optional one that the table lacks is blank."""
+    require_columns(sheet, required, f"Name the columns {', '.join(required)} in its first row.")
+    require_distinct(sheet, wanted := [*required, *optional])
+    given = sheet.cells.loc[:, sheet.cells.columns.isin(wanted)]
+    return given.reindex(columns=wanted, fill_value="").map(as_text)
+
+
 def read_table(
     path: Path,
     required: Sequence[str],
@@ -73,16 +83,14 @@ def read_table(
     may_be_empty: bool = False,
 ) -> list[Row]:
     """Read a list of images or of corrections. Every value stays text, and any bad row is an error."""
-    sheet, wanted, rows = read_sheet(path, required, ragged=True), [*required, *optional], []
-    require_columns(sheet, required, f"Name the columns {', '.join(required)} in its first row.")
-    require_distinct(sheet, wanted)
+    sheet, rows = read_sheet(path, required, ragged=True), []
+    given = chosen_cells(sheet, required, optional)
     if sheet.continued:
         raise HealSplitError(f"{sheet.left_out[-1]} Put all rows on one sheet.")
     for problem in sheet.bad:
         raise row_error(path, problem.line, problem.cause)
-    given = sheet.cells.loc[:, sheet.cells.columns.isin(wanted)].reindex(columns=wanted, fill_value="")
     for line, *cells in given.itertuples(name=None):
-        values = dict(zip(wanted, map(as_text, cells), strict=True))
+        values = dict(zip(given.columns, cells, strict=True))
         if blank := [name for name in required if not values[name] and name not in may_be_blank]:
             raise row_error(path, line, f"the column {blank[0]!r} is empty. Fill it in or remove the row")
         for name, value in values.items():
