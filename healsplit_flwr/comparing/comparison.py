@@ -112,7 +112,7 @@ def _joint_answers(
     """A frozen half's answers come from the cache."""
     mode, device = mode_of(fresh if fresh.frozen else joint), find_device(settings.device)
     model = place(nn.Sequential(mode.front, joint.server), device)
-    return probabilities(model, mode.inputs(held.shared.subset(rows), device))
+    return probabilities(model, mode.inputs(held.shared.dataset.subset(held.shared.indices[rows]), device))
 
 
 def _scores(answers: dict[str, np.ndarray], labels: np.ndarray, measure: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from healsplit_flwr.config import Settings
+from healsplit_flwr.config import ClientSettings, Settings
 from healsplit_flwr.config.hosts import SiteFile
 from healsplit_flwr.coordinator.plan import plan_simulation
 from healsplit_flwr.data.dataset import Dataset, Subset
@@ -33,8 +33,8 @@ class Share:
 @dataclass(frozen=True)
 class Holdings:
     dataset: Dataset
-    shared: Dataset
-    """The same rows, without the columns that a site keeps from the federation."""
+    shared: Subset
+    """Each held-out row as the run read it, without the columns that a site keeps from the federation."""
     sites: dict[str, Share]
     notes: list[str]
 
@@ -65,7 +65,7 @@ def of_simulation(folder: RunFolder, task: Task) -> Holdings:
     for name, shard in plan.population.shards.items():
         held_out = (held_out_share(dataset, part, shard, plan.settings) for part in parts)
         sites[name] = Share(plan.population.holdings[name], *held_out)
-    return Holdings(dataset, dataset, sites, notes)
+    return Holdings(dataset, dataset.whole(), sites, notes)
 
 
 def require_own_code(site_file: Path, settings: Settings, stored_model: str) -> None:
@@ -88,12 +88,19 @@ def of_site(folder: RunFolder, task: Task, site_file: Path) -> Holdings:
     settings, role = local_settings(order, site), Role(main_server=site.main_server, shard=site.partition_id)
     data = load_local_data(task, role, with_columns(settings, site.allow.columns), Run(id=folder.id), gate)
     assert isinstance(data.held_out, Subset)
-    loaded = load_dataset(settings)
     # Alone, it may also learn from the samples and columns that it keeps from the federation. That reading
-    # splits the rows differently from the run's, so the run's held-out rows are taken out by hand.
+    # numbers and splits the rows differently from the run's, so the run's held-out rows are found by name.
+    loaded = load_dataset(settings.only(ClientSettings, skip_unreadable=True))
+    shared, held = data.held_out.dataset, data.held_out.indices
+    known = {shared.name(row): row for row in held.tolist()}
+    places = np.array([known.get(loaded.name(row), -1) for row in range(len(loaded.labels))])
+    if (loaded.labels != shared.labels[places])[places >= 0].any():
+        raise HealSplitError(
+            "The run read other samples than this comparison would. Keep one sheet in the file."
+        )
     own = partition(loaded, settings).clients[role.shard] if settings.clients > 1 else loaded.in_use
-    train = own[~np.isin(own, data.held_out.indices)]
-    share = Share(train, *np.split(data.held_out.indices, [data.validation]))
+    held_out = (np.flatnonzero(np.isin(places, part)) for part in np.split(held, [data.validation]))
+    share = Share(own[places[own] < 0], *held_out)
     return Holdings(
-        loaded.for_task(task), data.held_out.dataset, {site.name: share}, [_CHANGED] * data.changed
+        loaded.for_task(task), shared.subset(places), {site.name: share}, [_CHANGED] * data.changed
     )

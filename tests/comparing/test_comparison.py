@@ -103,18 +103,23 @@ def test_a_site_runs_no_code_that_a_handed_out_model_names(tmp_path):
 
 @pytest.mark.parametrize("release", ["smashed-data", "sums"])
 def test_a_site_is_tested_on_the_runs_held_out_rows_and_learns_from_none_of_them(tmp_path, release):
-    patients(200).drop(columns="site").to_csv(tmp_path / "rows.csv", index=False)
+    rows = patients(205).drop(columns="site")
+    rows.assign(label=rows["label"].mask(rows.index < 5)).to_csv(tmp_path / "rows.csv", index=False)
     lines = 'name = "a"', 'main-server = "h:1"', 'data-dir = "rows.csv"', 'allow.columns = ["dose"]'
     (file := tmp_path / "site.toml").write_text("\n".join(lines))
     chosen = {"dataset": "table", "data-dir": str(tmp_path / "rows.csv"), "clients": 1}
+    chosen["skip-unreadable"] = True
     task = prepare_model(load_settings(chosen)).task
     folder = RunFolder.create(
         load_settings(chosen, {"release": release, "out": str(tmp_path / "run")}), deployed=True
     )
     held = of_site(folder, task, file)
     share = held.sites["a"]
-    assert list(held.shared.unarranged.columns) == ["dose"] and len(share.test)
+    assert list(held.shared.dataset.unarranged.columns) == ["dose"] and len(share.test)
     assert sorted([*share.train, *share.validation, *share.test]) == list(range(200))
+    tested = held.shared.indices[share.test]
+    assert [*map(held.dataset.name, share.test)] == [*map(held.shared.dataset.name, tested)]
+    assert sorted(tested) == sorted(held.shared.dataset.test)
 
 
 def test_a_rival_that_learns_by_heart_is_not_the_strongest():
