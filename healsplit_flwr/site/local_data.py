@@ -79,8 +79,7 @@ def load_local_data(task: Task, role: Role, settings: ClientSettings, run: Run, 
 
 def _for_sums(task: Task, role: Role, settings: ClientSettings) -> LocalData:
     """No sample decides whether another is used, and no number of samples is too small."""
-    # A rehearsal deals out the coordinator's own file, and must hold out the samples that it is scored on.
-    loaded = load_dataset(settings) if settings.clients > 1 else load_separately(settings)
+    loaded = load_separately(settings) if _reads_separately(settings) else load_dataset(settings)
     _tell_owner(loaded)
     dataset = loaded.for_task(with_gaps_for_misfits(task))
     rows = _shards(loaded, settings.only(DataSettings))[role.shard] if settings.clients > 1 else loaded.train
@@ -89,6 +88,11 @@ def _for_sums(task: Task, role: Role, settings: ClientSettings) -> LocalData:
     )
     train = dataset.subset(rows)
     return LocalData(train, dataset.subset(np.concatenate([validation, test])), len(validation), train)
+
+
+def _reads_separately(settings: ClientSettings) -> bool:
+    """A rehearsal deals out the coordinator's own file, and must hold out what the run is scored on."""
+    return settings.sends_sums and settings.clients == 1
 
 
 @lru_cache(maxsize=1)  # Once for each reading.
@@ -111,7 +115,9 @@ def with_columns(settings: ClientSettings, allowed: tuple[str, ...] | None) -> C
     }
     settings = settings.only(ClientSettings, columns=chosen.only(Columns, **lists))
     names |= {name for role, name in roles_of(chosen).items() if role != "text"}
-    lists["ignore"] += tuple(sorted({*column_names(settings, separately=settings.sends_sums)} - names))
+    lists["ignore"] += tuple(
+        sorted({*column_names(settings, separately=_reads_separately(settings))} - names)
+    )
     return settings.only(ClientSettings, columns=chosen.only(Columns, **lists))
 
 

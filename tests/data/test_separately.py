@@ -105,9 +105,8 @@ def test_a_faulty_row_of_a_manifest_costs_no_other(images, row):
 
 def test_the_runs_label_does_not_choose_a_workbooks_sheet(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "ward.xlsx") as book:
-        pd.DataFrame({"name": ["Ann"] * 2, "result": ["a", "b"]}).to_excel(
-            book, sheet_name="lab", index=False
-        )
+        wider = pd.DataFrame({"name": ["Ann"] * 2, "result": ["a", "b"], "label": "a", "dose": 1})
+        wider.to_excel(book, sheet_name="lab", index=False)
         pd.DataFrame({"group": ["p1"], "age": [40], "label": ["a"]}).to_excel(book, index=False)
     assert list(load(path).values.cells) == ["age"]
     with pytest.raises(HealSplitError, match="It has group, age, label"):

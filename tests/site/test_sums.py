@@ -7,10 +7,11 @@ import pytest
 
 from healsplit_flwr.config import load_settings
 from healsplit_flwr.coordinator.plan import plan_simulation
+from healsplit_flwr.data.loading import load_dataset
 from healsplit_flwr.errors import HealSplitError
 from healsplit_flwr.privacy.ledger import charged
 from healsplit_flwr.site.gate import LEDGER, NOISED, Gate
-from healsplit_flwr.site.local_data import load_local_data
+from healsplit_flwr.site.local_data import load_local_data, with_columns
 from healsplit_flwr.site.releases import OTHER
 from healsplit_flwr.transport.messages import Role, Run
 from tests.helpers.hosts_main_server import SITES
@@ -71,6 +72,15 @@ def test_only_the_owner_says_what_a_patient_is(sites, run):
     with pytest.raises(HealSplitError, match="column of patients"):
         run(**TABLE, **{"columns.group": "age"})
     assert sites.log(SITES[0])[-2]["line"] == 'columns = { group = "age" }'
+
+
+def test_a_rehearsal_keeps_back_the_columns_of_the_sheet_that_it_reads(tmp_path):
+    rows = patients(60).drop(columns="site")
+    with pd.ExcelWriter(path := tmp_path / "all.xlsx") as book:
+        rows.assign(hiv=rows.index % 2).to_excel(book, sheet_name="first", index=False)
+        rows.assign(x=1, y=2).to_excel(book, sheet_name="wider", index=False)
+    settings = load_settings(TABLE, {"release": "sums", "clients": 3, "data-dir": str(path)}).for_clients()
+    assert list(load_dataset(with_columns(settings, ("dose",))).values.columns) == ["dose"]
 
 
 def test_a_rehearsal_trains_on_none_of_the_coordinators_test_samples(sites, tmp_path):

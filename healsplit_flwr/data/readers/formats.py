@@ -67,9 +67,10 @@ def read_workbook(path: Path, wanted: Collection[str], ragged: bool, topmost: bo
         for page in shown:
             page.reset_dimensions()  # Some programs state them wrongly.
         starts = {page: enumerate(page.values, 1) for page in shown}
-        if topmost:  # The widest sheet. Given the choice, a run could take one that does not name patients.
+        if topmost:  # Given the choice, a run could take a sheet that does not name patients.
             tops = {page: _tops({page: rows})[page] for page, rows in starts.items()}
-            starts = {(page := _header(tops, ())[0]): tops[page]}
+            naming = {page: top for page, top in tops.items() if "group" in _header({page: top}, ())[2]}
+            starts = {(page := _header(naming or tops, ())[0]): tops[page]}
         page, top, header = _header(starts, wanted)
         sheet = _sheet(path, top, header, islice(enumerate(page.values, 1), top, None), ragged=True)
         rest = {other: enumerate(other.values, 1) for other in shown if other is not page}
