@@ -1,6 +1,6 @@
 """Which samples each site trained on and held out: in a simulation, or at one deployed site."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -94,13 +94,16 @@ def of_site(folder: RunFolder, task: Task, site_file: Path) -> Holdings:
     shared, held = data.held_out.dataset, data.held_out.indices
     known = {shared.name(row): row for row in held.tolist()}
     places = np.array([known.get(loaded.name(row), -1) for row in range(len(loaded.labels))])
-    if (loaded.labels != shared.labels[places])[places >= 0].any():
+    found, ours, theirs = places >= 0, loaded.identity, shared.identity
+    if ours and theirs and (ours.labels != theirs.labels[places])[found].any():
         raise HealSplitError(
             "The run read other samples than this comparison would. Keep one sheet in the file."
         )
     own = partition(loaded, settings).clients[role.shard] if settings.clients > 1 else loaded.in_use
+    # Each reading leaves its own test rows uncorrected.
+    loaded = replace(loaded, labels=np.where(found, shared.labels[places], loaded.labels))
     held_out = (np.flatnonzero(np.isin(places, part)) for part in np.split(held, [data.validation]))
-    share = Share(own[places[own] < 0], *held_out)
+    share = Share(own[~found[own]], *held_out)
     return Holdings(
         loaded.for_task(task), shared.subset(places), {site.name: share}, [_CHANGED] * data.changed
     )

@@ -106,7 +106,12 @@ def test_a_site_is_tested_on_the_runs_held_out_rows_and_learns_from_none_of_them
     rows = patients(205).drop(columns="site")
     rows.assign(label=rows["label"].mask(rows.index < 5)).to_csv(tmp_path / "rows.csv", index=False)
     lines = 'name = "a"', 'main-server = "h:1"', 'data-dir = "rows.csv"', 'allow.columns = ["dose"]'
-    (file := tmp_path / "site.toml").write_text("\n".join(lines))
+    swapped = rows["label"][5:45].map(
+        dict(zip(classes := rows["label"].unique(), np.roll(classes, 1), strict=True))
+    )
+    marks = {"sample": swapped.index + 2, "issue": "label", "suggested_label": swapped, "accept": "x"}
+    pd.DataFrame(marks).to_csv(tmp_path / "marks.csv", index=False)
+    (file := tmp_path / "site.toml").write_text("\n".join([*lines, 'corrections = "marks.csv"']))
     chosen = {"dataset": "table", "data-dir": str(tmp_path / "rows.csv"), "clients": 1}
     chosen["skip-unreadable"] = True
     task = prepare_model(load_settings(chosen)).task
@@ -119,6 +124,7 @@ def test_a_site_is_tested_on_the_runs_held_out_rows_and_learns_from_none_of_them
     assert sorted([*share.train, *share.validation, *share.test]) == list(range(200))
     tested = held.shared.indices[share.test]
     assert [*map(held.dataset.name, share.test)] == [*map(held.shared.dataset.name, tested)]
+    assert (held.dataset.labels[share.test] == held.shared.labels[share.test]).all()
     assert sorted(tested) == sorted(held.shared.dataset.test)
 
 
