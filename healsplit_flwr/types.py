@@ -109,8 +109,6 @@ class Verdict:
 
 SKETCH_WORDS = 5
 """A sample's sketch is so many int64. Copies agree in most bits, and the last is 1 if it shows nothing."""
-COPY_DISTANCE = 0.04
-"""The share of their sketches' bits in which two copies may differ."""
 
 
 @dataclass(frozen=True)

@@ -115,13 +115,13 @@ def _number_copies(alike: np.ndarray, names: Sequence[str]) -> np.ndarray:
 
 def _of_values(values: Any) -> np.ndarray:
     if isinstance(values, Frame):
-        return _of_rows(values)
+        return of_rows(values)
     if isinstance(values, np.ndarray):  # Texts, whose padding is no part of them.
         return _array(of_bytes(sample.tobytes().rstrip(b"\0")) for sample in values)
     return _array(values.contents)
 
 
-def _of_rows(frame: Frame) -> np.ndarray:
+def of_rows(frame: Frame) -> np.ndarray:
     """A sum over the filled cells, so neither the order of the columns nor an empty one counts."""
     total = np.zeros(frame.size, np.uint64)
     for name, cells in frame.columns.items():

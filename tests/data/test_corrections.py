@@ -187,13 +187,15 @@ def test_a_finding_that_one_review_accepts_and_another_rejects_is_refused(read, 
         read_accepted(folder)
 
 
-@pytest.mark.parametrize("kind", ["table", "text"])
+@pytest.mark.parametrize("kind", ["table", "numbered", "text"])
 def test_accepting_every_copy_of_a_duplicate_keeps_one(read, kind):
-    frame = TABLE if kind == "table" else questions(60).assign(text=[f"Question {n}" for n in range(60)])
+    frame = TABLE if kind != "text" else questions(60).assign(text=[f"Question {n}" for n in range(60)])
     twins = frame.loc[[5, 5, 9]]
     if kind == "text":
         twins = twins.assign(text=twins["text"].str.upper().str.replace(" ", "  "))
     frame = pd.concat([frame, twins], ignore_index=True)
+    if kind == "numbered":
+        frame["record"] = [f"R{n}" for n in frame.index]
     data = read(frame)
     after = read(frame, accept(data, [5, 60, 61, 9, 62], "duplicate"))
     gone = set(left_out(frame, after))
@@ -202,6 +204,21 @@ def test_accepting_every_copy_of_a_duplicate_keeps_one(read, kind):
     # The copy of 20 is at another site, and whoever calls a sample an outlier wants it gone.
     marks = pd.concat([accept(data, [5, 60, 20], "duplicate"), accept(data, [9, 62], "outlier")])
     assert left_out(frame, read(frame, marks)) == [5, 9, 20, 60, 62]
+
+
+def test_a_look_alike_does_not_stand_in_for_the_last_copy(tmp_path, load):
+    rng = np.random.default_rng(0)
+    outline = np.kron(rng.integers(40, 216, size=(4, 4)), np.ones((8, 8)))
+    shots = [(outline + rng.normal(0, 10, outline.shape)).astype(np.uint8) for _ in range(60)]
+    for number, shot in enumerate([shots[0], *shots]):
+        (folder := tmp_path / "data" / "ab"[number > 30]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(shot).save(folder / f"{number:02}.png")
+    options = WHOLE | {"image_size": 32}
+    accept(load("folder", tmp_path / "data", **options), [0, 1], "duplicate").to_csv(
+        tmp_path / "marks.csv", index=False
+    )
+    data = load("folder", tmp_path / "data", corrections=str(tmp_path / "marks.csv"), **options)
+    assert len(data.in_use) == 60 and len({0, 1} & {*data.in_use}) == 1
 
 
 def test_of_a_photo_and_its_resized_copy_the_held_out_one_stays(tmp_path, load):

@@ -102,6 +102,16 @@ class Frame:
         columns, cells = ({n: v[rows] for n, v in part.items()} for part in (self.columns, self.cells))
         return Frame(columns, len(rows), cells, self.forms)
 
+    def without_rare_names(self) -> "Frame":
+        """A column of texts that hardly recur, such as ids, enters no layout."""
+        kept = {
+            name: values
+            for name, values in self.columns.items()
+            if values.dtype != object
+            or max(Counter(values[values != ""].tolist()).values(), default=0) >= _FEWEST_OF_A_CATEGORY
+        }
+        return Frame(kept, self.size)
+
 
 class Table(Kind):
     noun, has_layout = "rows", True
