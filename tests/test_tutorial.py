@@ -1,22 +1,16 @@
-from contextlib import closing
-
 import pytest
 
 from healsplit_flwr import open_run
 from healsplit_flwr.site import releases
 from healsplit_flwr.site.gate import NOISED
-from tests.helpers.hosts import IsolatedHost, can_isolate
-from tests.helpers.tutorial import BLOCKS, furnish
+from tests.helpers.hosts import can_isolate
+from tests.helpers.tutorial import BLOCKS, furnish, run_offline
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not can_isolate(), reason="its fixed ports need a network namespace")
 def test_every_command_of_the_tutorial(tmp_path, photos, vit):
-    hub = furnish(tmp_path, photos, vit)
-    with closing(IsolatedHost(tmp_path)) as host:
-        host.environment = {k: v for k, v in host.environment.items() if not k.startswith("HF_")}
-        host.environment |= {"HF_HOME": str(hub), "HF_HUB_OFFLINE": "1"}
-        output = host.run("".join(BLOCKS))
+    output = run_offline(tmp_path, furnish(tmp_path, photos, vit), "".join(BLOCKS))
     assert "bern.csv" in output and (tmp_path / "runs/photos/findings/client-0.html").exists()
     for site in ("basel", "bern", "chur"):
         folder = tmp_path / "bundles/sites" / site

@@ -34,7 +34,7 @@ from healsplit_flwr.config.hosts import CoordinatorFile, MainServerFile, SiteFil
 from healsplit_flwr.runs.folder import RunFolder
 from main_server.app import main as main_server_command  # noqa: F401 (the tests take it from here)
 from server_app.app import app as server_app
-from tests.helpers.hosts import Host, IsolatedHost, can_isolate, free_ports  # noqa: F401 (likewise)
+from tests.helpers.hosts import Host, can_isolate, free_ports  # noqa: F401 (likewise)
 
 PLACEHOLDER = "/HOME-OF-THE-FIXTURES"
 """Stands for the folder in which the fixtures were made, wherever they hold an absolute path."""

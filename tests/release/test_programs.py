@@ -23,11 +23,11 @@ from PIL import Image
 
 import healsplit_flwr
 from healsplit_flwr import open_run
+from tests.helpers.tutorial import hub_cache, run_offline
 from tests.release.harness import (
     CLASSES,
     TOPICS,
     Host,
-    IsolatedHost,
     Nodes,
     can_isolate,
     load_export,
@@ -126,8 +126,9 @@ def test_the_tutorial_up_to_the_real_sites():
 def test_the_tutorials_real_sites(home, monkeypatch):
     shutil.rmtree("bundles")  # The tutorial makes its own.
     monkeypatch.setenv("HOME", str(home.parent))  # A host links to the files of another home than its own.
-    with closing(IsolatedHost(home)) as host:
-        output = host.run("".join(block(f"tutorial_{number}.sh") for number in (1, 6, 7)))
+    shutil.rmtree("facebook")  # A site reads no folder that its owner has not named.
+    script = "".join(block(f"tutorial_{number}.sh") for number in (1, 6, 7))
+    output = run_offline(home, hub_cache(home, "encoders/image"), script)
     assert "bern.csv" in output and open_run("runs/sites").summary["accuracy"] > 0.5
 
 

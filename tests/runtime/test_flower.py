@@ -97,12 +97,13 @@ def test_the_home_of_a_plain_flwr_run_is_removed_though_a_report_was_drawn(launc
 def test_plain_flwr_run_as_the_readme_shows_it(launch, tmp_path):
     (line,) = re.findall(r"^\(\. simulations/env\.sh.*$", (ROOT / "README.md").read_text(), re.M)
     checkout = tmp_path / "checkout"
-    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".venv", ".git", "runs", ".*_cache"))
+    aside = shutil.ignore_patterns(".venv", ".git", "runs", ".*_cache")
+    shutil.copytree(ROOT, checkout, ignore=lambda at, names: aside(at, names) if Path(at) == ROOT else ())
     (checkout / ".venv").symlink_to(Path(sys.executable).parents[1])
     plain = launch("sh", "-c", line, folder=checkout)
     _, output = plain.finish()
-    (summary,) = checkout.glob("runs/*/summary.json")
-    assert json.loads(summary.read_text())["rounds"] == 3, output
+    summaries = checkout.glob("runs/*/summary.json")
+    assert [json.loads(summary.read_text())["rounds"] for summary in summaries] == [3], output
     psutil.wait_procs(plain.processes(), timeout=60)
     assert not plain.processes()
 
