@@ -9,12 +9,11 @@ from pathlib import Path
 from results.comparing import Score, best, lead, scores
 from results.layout import Table
 from results.measured import Measured
-from results.picture import draw
+from results.pictures import PICTURES
 from results.tables import CONTROLS, TABLES
 
 ROOT = Path(__file__).parents[1]
 PAGES = ROOT / "README.md", ROOT / "docs/results.md"
-PICTURE = ROOT / "docs/healing.svg"
 _BLOCK = re.compile(r"<!--([\w-]+)-->\n.*?<!--/-->", re.DOTALL)
 _HEADLINES = {
     "Fashion-MNIST: every site has 40% shifted labels": ("dirty", "40% shifted labels"),
@@ -29,7 +28,8 @@ _HEADLINES = {
 def write_pages(measured: Measured) -> None:
     for page in PAGES:
         page.write_text(filled(page.read_text(), measured))
-    PICTURE.write_text(draw(measured))
+    for name, draw in PICTURES.items():
+        (ROOT / name).write_text(draw(measured))
 
 
 def filled(page: str, measured: Measured) -> str:

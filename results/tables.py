@@ -20,12 +20,14 @@ _BACKDOOR = "attack=backdoor attack-options.backdoor.share=0.3"
 _ONCE = {"FedAvg": 1, REFIT.label: 1, _LINEAR.label: 1}
 """For a baseline that is far behind."""
 _SUMS = "release=sums"
+_SMASHED = Column("Smashed data")
 _ON_SUMS = [
     Column("Sums", _SUMS),
     Column("Sums, not healed", f"{_SUMS} strategy=linear"),
-    Column("Smashed data"),
+    _SMASHED,
 ]
 _NO_ERRORS = {"F1, sums": 0, "F1, smashed data": 0}
+_ONE_OF_FOUR = "attack=lp malicious-ratio=0.25"
 _THREE = "findings=off malicious-ratio=0.3"
 
 TABLES = {
@@ -110,6 +112,17 @@ TABLES = {
         ],
         lead=False,
     ),
+    "rare": Table(
+        "AUC with 3% positives",
+        [
+            *(replace(column, metric="auc") for column in (OURS, FEDAVG)),
+            Column("Pooled logistic regression", metric="auc", peer="scikit-learn"),
+        ],
+        [
+            Row("Clean", "rare"),
+            Row("One site flips every label", "rare", _ONE_OF_FOUR, {"Pooled logistic regression": 0}),
+        ],
+    ),
     "heart": Table(
         "Heart disease",
         [
@@ -123,7 +136,7 @@ TABLES = {
             Row(
                 "One hospital flips every label",
                 "heart",
-                "attack=lp malicious-ratio=0.25",
+                _ONE_OF_FOUR,
                 {"Pooled scikit-learn": 0},
             ),
         ],
@@ -160,12 +173,13 @@ TABLES = {
         "Attack",
         [OURS, _FLTRUST, against("dnc", "DnC"), FEDAVG],
         [
-            Row("`adaptive`", "mnist", "attack=adaptive", {"*": 1}),
             Row("`sp-spike`", "mnist", "attack=sp-spike", {"*": 1}),
             Row("`wp-ascent`, with a root", "mnist", f"attack=wp-ascent {_ROOT}", {"*": 1, "HealSplit": 3}),
         ],
     ),
-    "whole-cifar": Table("Data", [OURS, REFIT, FEDAVG], [Row("CIFAR-10N, whole", "cifar10n", "", {"*": 1})]),
+    "whole-cifar": Table(
+        "Data", [OURS, _LINEAR, REFIT, FEDAVG], [Row("CIFAR-10N, whole", "cifar10n", "", {"*": 1})]
+    ),
     "sums": Table(
         "Data",
         [*_ON_SUMS, Column("F1, sums", _SUMS, "f1"), Column("F1, smashed data", metric="f1")],
@@ -186,6 +200,19 @@ TABLES = {
             Column("Pooled logistic regression", _SUMS, "auc", peer="scikit-learn"),
         ],
         [Row("Heart disease", "heart"), Row("Adult, epsilon 2", "adult", "privacy.epsilon=2")],
+        lead=False,
+    ),
+    "epsilon": Table(
+        "Epsilon",
+        [
+            *(Column(str(n), _SUMS if n == 8 else f"{_SUMS} privacy.epsilon={n}") for n in (1, 2, 4, 8, 16)),
+            _SMASHED,
+        ],
+        [
+            Row("CIFAR-10N, 6,000 images", "cifar10n-6k"),
+            Row("The same images, 40% shifted labels", "cifar10-6k", _SHIFTED),
+            Row("Those, not healed", "cifar10-6k", f"{_SHIFTED} strategy=linear", {_SMASHED.label: 0}),
+        ],
         lead=False,
     ),
     "sums-hostile": Table(

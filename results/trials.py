@@ -12,6 +12,7 @@ _DINO = "model=facebook/dinov2-small image-size=98"
 DATA = {
     "mnist": (".", f"dataset=mnist {_SMALL}"),
     "fashion": (".", f"dataset=fashion-mnist {_SMALL}"),
+    "cifar10": (".", f"dataset=cifar10 {_SMALL}"),
     "digits": ("", f"dataset=mnist-5k {_SMALL} samples-per-round=256 clients=5 rounds=8"),
     "clothing-300": ("clothing-300.csv", f"dataset=manifest {_DINO} clients=5"),
     "clothing-600": ("clothing-600.csv", f"dataset=manifest {_DINO} clients=5"),
@@ -19,10 +20,11 @@ DATA = {
     "cifar10n-6k": ("cifar10/worst-6k.csv", f"dataset=manifest {_DINO}"),
     "cifar10-6k": ("cifar10/clean-6k.csv", f"dataset=manifest {_DINO}"),
     "cifar10n-98": ("cifar10/worst.csv", f"dataset=manifest {_DINO}"),
-    "cifar10n": ("cifar10/worst.csv", f"dataset=manifest {_DINO} image-size=224"),
+    "cifar10n": ("cifar10/worst.csv", "dataset=manifest model=google/vit-base-patch32-224-in21k"),
     "banking77": ("banking77", "dataset=text columns.label=category"),
     "heart": ("heart.csv", "dataset=table partition=site"),
     "adult": ("adult.csv", "dataset=table"),
+    "rare": ("rare.csv", "dataset=table clients=4"),
 }
 """Each one's place in the data folder, and its settings."""
 

@@ -9,9 +9,9 @@ from healsplit_flwr.runs.sweep import read_grid
 from results import measured
 from results.comparing import Score, best, lead
 from results.layout import Row, against
-from results.pages import PAGES, PICTURE, ROOT, filled
+from results.pages import PAGES, ROOT, filled
 from results.paper import EXPERIMENTS
-from results.picture import draw
+from results.pictures import PICTURES
 from results.tables import NAMES, OURS, TABLES, trials_of
 
 ROWS = measured.read()
@@ -31,8 +31,10 @@ def test_a_page_shows_what_was_measured(page):
     assert filled(page.read_text(), ROWS) == page.read_text(), "Run `make docs`."
 
 
-def test_the_picture_shows_what_was_measured():
-    assert len(texts(draw(ROWS))) > 15 and texts(draw(ROWS)) == texts(PICTURE.read_text())
+@pytest.mark.parametrize("name", PICTURES)
+def test_a_picture_shows_what_was_measured(name):
+    drawn = texts(PICTURES[name](ROWS))
+    assert len(drawn) > 15 and drawn == texts((ROOT / name).read_text())
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
