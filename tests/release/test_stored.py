@@ -255,6 +255,7 @@ def test_an_accepted_table_corrects_exactly_its_marked_rows():
     findings = read_rows("accepted.csv")
     decided = {int(row["sample"]): row["suggested_label"] for row in findings if row["accept"]}
     assert len(decided) < len(findings) and set(decided.values()) == {"", "well", "ill", "worse"}
+    del decided[307], decided[424]  # Their only copies, 46 and 135, are marked too, so these stay.
     lines = enumerate(read_rows("patients.csv"), 2)  # The header is line 1.
     rows = [row | {"label": decided.get(line, row["label"])} for line, row in lines]
     write_rows("by-hand.csv", [row for row in rows if row["label"]])
