@@ -50,6 +50,7 @@ EXPERIMENTS = {
         ],
         [Row(name, data, f"{_NOISE} {_VARIANT}", paper=_TABLE_3[name]) for name, data in _IMAGES.items()],
     ),
+    # Ten sites and two attackers are the defaults. Left unsaid, they share their trials with "table2".
     "clients": Table(
         "Sites",
         [_OURS, _DNC],

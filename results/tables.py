@@ -205,13 +205,14 @@ TABLES = {
     "epsilon": Table(
         "Epsilon",
         [
+            # 8 is the default. Left unsaid, it shares its trials with the table "sums".
             *(Column(str(n), _SUMS if n == 8 else f"{_SUMS} privacy.epsilon={n}") for n in (1, 2, 4, 8, 16)),
             _SMASHED,
         ],
         [
             Row("CIFAR-10N, 6,000 images", "cifar10n-6k"),
             Row("The same images, 40% shifted labels", "cifar10-6k", _SHIFTED),
-            Row("Those, not healed", "cifar10-6k", f"{_SHIFTED} strategy=linear", {_SMASHED.label: 0}),
+            Row("Shifted, not healed", "cifar10-6k", f"{_SHIFTED} strategy=linear", {_SMASHED.label: 0}),
         ],
         lead=False,
     ),
