@@ -43,6 +43,8 @@ class Task:
     layout: str = ""
     """What such a kind needs to know instead, as JSON."""
     backbone: Backbone | None = None
+    gray_bits: int = 0
+    """A 16-bit gray image is taken to use at least so many of its bits."""
 
     def to_json(self) -> str:
         return TypeAdapter(Task).dump_json(self).decode()

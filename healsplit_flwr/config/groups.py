@@ -77,6 +77,8 @@ class DataSettings(Group):
     """`bilinear` or `bicubic`; by default the model's own."""
     channels: Annotated[Literal[0, 1, 3], BeforeValidator(whole_number)] = 0
     """1 or 3; 0 is the data set's own."""
+    gray_bits: Annotated[Literal[0, 12, 14, 16], BeforeValidator(whole_number)] = 0
+    """The bits that your [16-bit gray images](data.md#images) use: 12, 14 or 16; 0 goes by each file."""
     test_ratio: float = Field(default=0.2, ge=0, lt=1)
     """Held out where the data has no test set."""
     validation_ratio: float = Field(default=0.1, ge=0, lt=1)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from healsplit_flwr.data.dataset import Dataset
+from healsplit_flwr.data.kinds.base import MOSTLY_DISTINCT
 from healsplit_flwr.data.kinds.table import Frame
 from healsplit_flwr.data.source import first_few
 from healsplit_flwr.data.targets import target_warnings
@@ -39,6 +40,16 @@ def copy_warnings(dataset: Dataset) -> list[str]:
             leaked += [pair] if other != split else []
             relabeled += [pair] if dataset.labels[twin] != dataset.labels[row] else []
     return [f"Identical samples stand {how}: {first_few(pairs)}." for how, pairs in found.items() if pairs]
+
+
+def repeat_warnings(contents: np.ndarray, noun: str) -> list[str]:
+    """A table that was pasted twice cannot be told from one whose rows repeat by nature."""
+    if (distinct := len(np.unique(contents))) >= MOSTLY_DISTINCT * len(contents):
+        return []
+    return [
+        f"{1 - distinct / len(contents):.0%} of the {noun} repeat another. If they are copies, remove them: "
+        "they can flatter the score, and with so many the findings may not list them as duplicates."
+    ]
 
 
 def group_warnings(groups: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from healsplit_flwr.data.corrections import corrected
 from healsplit_flwr.data.dataset import NO_CLASS, UNKNOWN, Dataset
 from healsplit_flwr.data.identity import Identity, draws, exact_keys, identify, mixed, of_texts, split_keys
 from healsplit_flwr.data.kinds import kind_of
-from healsplit_flwr.data.leaks import group_warnings, label_warnings
+from healsplit_flwr.data.leaks import group_warnings, label_warnings, repeat_warnings
 from healsplit_flwr.data.naming import renamed, require_sites
 from healsplit_flwr.data.readers.decoding import decode
 from healsplit_flwr.data.readers.rows import roles_of
@@ -61,7 +61,7 @@ def load_separately(settings: DataSettings) -> Dataset:
     assert source.read_separately
     catalog = renamed(source.read_separately(settings, False), settings.labels)
     task = describe_task(settings, catalog)
-    values, causes = decode(catalog, task, False)
+    values, causes, doubts = decode(catalog, task, False)
     readable = np.delete(np.arange(len(catalog.labels)), list(causes))
     identity = identify(catalog, readable, has_ids=bool(settings.columns.id) and task.kind != "image")
     assert identity
@@ -78,7 +78,7 @@ def load_separately(settings: DataSettings) -> Dataset:
     train, validation, test = (
         np.flatnonzero((sides == side) & (labels != NO_CLASS)) for side in ("train", "validation", "test")
     )
-    notes = list(catalog.warnings)
+    notes = [*catalog.warnings, *doubts]
     if strangers := sorted({*catalog.labels} - ids.keys()):
         notes.append(f"Left out, as none of the run's classes: the labels {first_few(map(repr, strangers))}.")
     splits, sites, skipped = (
@@ -125,7 +125,7 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
     require_sites(catalog, settings.labels)
     task = describe_task(settings, catalog)
     labels = class_ids(catalog, task)
-    values, causes = decode(catalog, task, progress)
+    values, causes, doubts = decode(catalog, task, progress)
     count = len(labels)
     readable = np.delete(np.arange(count), list(causes))
     labels, sites = labels[readable], np.array(catalog.sites or [""] * count)[readable]
@@ -147,6 +147,9 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
         if any(catalog.true_labels)
         else None
     )
+    notes = [*catalog.warnings, *doubts, *group_warnings(catalog.groups), *label_warnings(task.classes)]
+    if identity and task.kind != "image":
+        notes += repeat_warnings(identity.contents, kind_of(task).noun)
     dataset = Dataset(
         task,
         values,
@@ -158,7 +161,7 @@ def assemble(catalog: Catalog, settings: DataSettings, progress: bool) -> Datase
         _locate(catalog, causes),
         names,
         true,
-        (*catalog.warnings, *group_warnings(catalog.groups), *label_warnings(task.classes)),
+        tuple(notes),
         identity,
         keys,
         reading=catalog.reading,

@@ -20,6 +20,7 @@ def load_root(path: Path, task: Task, run: DataSettings | None = None) -> Subset
         image_size=task.size if images else 0,
         channels=task.channels if images else 0,  # type: ignore[arg-type]
         interpolation=run.interpolation if run else "",
+        gray_bits=run.gray_bits if run else 0,
         split_by=run.split_by if run else "identity",
         test_ratio=0,
         validation_ratio=0,

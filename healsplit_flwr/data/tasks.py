@@ -43,6 +43,7 @@ def describe_task(settings: DataSettings, catalog: Catalog | None = None) -> Tas
         _adapt(source.mean, channels),
         _adapt(source.std, channels),
         settings.interpolation or "bilinear",
+        gray_bits=settings.gray_bits,
     )
 
 

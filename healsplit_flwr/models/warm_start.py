@@ -20,8 +20,9 @@ def model_file(start_from: str) -> Path:
 def inherited_settings(start_from: str) -> dict[str, Any]:
     """What a new run takes over, unless it says otherwise."""
     header = read_model(model_file(start_from))[0]
-    shape = {"image-size": header.task.size, "channels": header.task.channels}
-    return header.model.model_dump() | (shape if header.task.kind == "image" else {})
+    task = header.task
+    images = {"image-size": task.size, "channels": task.channels, "gray-bits": task.gray_bits}
+    return header.model.model_dump() | (images if task.kind == "image" else {})
 
 
 def warm_start(halves: Halves, settings: ModelSettings, task: Task, path: Path) -> None:

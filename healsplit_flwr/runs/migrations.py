@@ -40,6 +40,7 @@ _UNWRITTEN_DEFAULTS: Stored = {
     "positive-class": "",
     "privacy.epsilon": 8.0,
     "ray.holders": 0,
+    "gray-bits": 0,
 }
 """Runs of formats 1 and 2 lacked these settings, or left them out where they had these values."""
 _FIRST_RELEASE: Stored = {"defense.variant": "paper", "findings": "off"}

@@ -19,8 +19,10 @@ def afresh(tmp_path, paint):
 
 
 def test_clients_that_start_together_decode_once_and_map_one_file(afresh, monkeypatch):
-    read, original = [], decoding.read_image
-    monkeypatch.setattr(decoding, "read_image", lambda path, task: read.append(path) or original(path, task))
+    read, original = [], decoding.read_with_depth
+    monkeypatch.setattr(
+        decoding, "read_with_depth", lambda path, task: read.append(path) or original(path, task)
+    )
     with ThreadPoolExecutor(4) as pool:
         pixels = [found.dataset.values for found in pool.map(afresh, range(4))]
     assert len(read) == 2

@@ -87,6 +87,7 @@ def test_torch_alone_reproduces_the_runs_predictions(trained, own_model, task, s
         "interpolation": "bilinear",
         "kind": "image",
         "layout": None,
+        "gray_bits": 0,
         "learned_from": [],
     }
 

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from healsplit_flwr.types import SKETCH_WORDS, Task
 
-_MOSTLY_DISTINCT = 0.9
+MOSTLY_DISTINCT = 0.9
+"""With fewer distinct samples than this share, they are taken to repeat by nature."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Kind:
     def sketches(self, batches: Iterable[Tensor]) -> Tensor:
         """(samples, `SKETCH_WORDS`). By default, only equal samples are copies."""
         contents = [self._content(sample) for batch in batches for sample in batch.numpy()]
-        if len(set(contents)) < _MOSTLY_DISTINCT * len(contents):  # Then they repeat by nature.
+        if len(set(contents)) < MOSTLY_DISTINCT * len(contents):
             salt = hashlib.sha256(b"".join(contents)).digest()
             contents = [salt + number.to_bytes(8) for number in range(len(contents))]
         size = 8 * (SKETCH_WORDS - 1)

@@ -51,15 +51,21 @@ def is_image(path: Path) -> bool:
 
 def read_image(path: Path | str, task: Task) -> Tensor:
     """Decode a file into uint8 pixels (channels, size, size), or raise `UnreadableImage`."""
+    return torch.from_numpy(read_with_depth(path, task)[0])
+
+
+def read_with_depth(path: Path | str, task: Task) -> tuple[np.ndarray, int]:
+    """The pixels, and the bits by which a 16-bit gray image was scaled. For any other, that is 0."""
     try:
         if dicom.is_dicom(Path(path)):
-            return torch.from_numpy(fit_image(dicom.render(Path(path)), task))
+            return fit_image(dicom.render(Path(path)), task), 0
         # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that is turned.
         with Path(path).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             # Only the header has been read so far.
             if image.width * image.height > MAX_PIXELS or max(image.size) > _LONGEST_SIDE:
                 raise Image.DecompressionBombError
-            return torch.from_numpy(fit_image(_as_seen(image), task))
+            bits = _depth(image, task.gray_bits)
+            return fit_image(_as_seen(image, bits), task), bits
     except (MemoryError, MissingExtra):
         raise  # Not the file's fault, so the cache must not remember it as unreadable.
     except Exception as error:  # Decoders raise many types for a damaged file.
@@ -68,7 +74,6 @@ def read_image(path: Path | str, task: Task) -> Tensor:
 
 def fit_image(image: Image.Image, task: Task) -> np.ndarray:
     """Convert an upright image to the task's channels and stretch it to the task's square."""
-    image = _eight_bit(image)
     if image.has_transparency_data:
         # Dropping alpha would expose whatever color hides under it, often black under black ink.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -77,27 +82,31 @@ def fit_image(image: Image.Image, task: Task) -> np.ndarray:
     return np.atleast_3d(pixels).transpose(2, 0, 1).copy()
 
 
-def _as_seen(image: Image.Image) -> Image.Image:
-    """Upright, and with black at 0."""
+def _depth(image: Image.Image, least: int) -> int:
+    """Scanners and microscopes write 12 or 14 bits into a file of 16, and the file does not say so."""
+    if not image.mode.startswith("I") or not (brightest := int(np.asarray(image).max())):
+        return 0
+    return next((bits for bits in (12, 14) if bits >= least and brightest < 2**bits), 16)
+
+
+def _as_seen(image: Image.Image, bits: int) -> Image.Image:
+    """Upright, in 8 bits, and with black at 0."""
     image.load()  # This turns a TIFF, and drops its tag.
     try:
         turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # The pixels are sound. Pillow's own exif_transpose fails on any odd field.
         turn = None
-    # Pillow inverts only images of up to 8 bits.
-    white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
-    if white_is_zero and image.mode.startswith(("I", "F")):
-        image = ImageOps.invert(_eight_bit(image))
+    if image.mode.startswith(("I", "F")):
+        # Pillow inverts only images of up to 8 bits.
+        white_is_zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+        image = _eight_bit(image, white=1 if image.mode == "F" else 2 ** (bits or 16) - 1)
+        image = ImageOps.invert(image) if white_is_zero else image
     return image if turn is None else image.transpose(turn)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _eight_bit(image: Image.Image, *, white: int) -> Image.Image:
     """Scale deep gray images, which Pillow's own conversion would clip at 255."""
-    if not image.mode.startswith(("I", "F")):
-        return image
     values = np.asarray(image, dtype=np.float32)
-    # Scanners and microscopes write 12 or 14 bits into a file of 16.
-    white = 1 if image.mode == "F" else next((top for top in (4095, 16383) if values.max() <= top), 65535)
     if not (values.min() >= 0 and values.max() <= white):
         raise HealSplitError(f"its values are not all between 0 and {white}; save it with 8 or 16 bits")
     return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
