@@ -13,7 +13,7 @@ def _everyone(attack: str, share: float) -> str:
 
 OURS, REFIT, FEDAVG = Column("HealSplit"), against("fedavg-refit"), against("fedavg", "FedAvg")
 _FLTRUST, _LINEAR = against("fltrust", "FLTrust"), against("linear")
-_ROOT, _SKEW = "defense.trust=root", "partition=q q=0.7"
+_ROOT, _SKEW, _DIRICHLET = "defense.trust=root", "partition=q q=0.7", "partition=dirichlet alpha=0.1"
 _SHIFTED, _NOISY = _everyone("lp", 0.4), _everyone("dp+sp", 0.3)
 _AUDITED = f"{_SHIFTED} findings=share"
 _BACKDOOR = "attack=backdoor attack-options.backdoor.share=0.3"
@@ -70,7 +70,7 @@ TABLES = {
         [
             Row("Even", "fashion"),
             Row("q = 0.7", "fashion", _SKEW),
-            Row("Dirichlet 0.1", "fashion", "partition=dirichlet alpha=0.1"),
+            Row("Dirichlet 0.1", "fashion", _DIRICHLET),
             Row("One alone holds the shirts", "fashion", "odd-site.sole-class=Shirt"),
             Row("q = 0.7, two with `lp`", "fashion", f"{_SKEW} attack=lp"),
         ],
@@ -246,7 +246,10 @@ _PAPER = Column("The paper's variant", "defense.variant=paper", seeds=1)
 CONTROLS = [
     Control("Relabeling and refit", Row("40% shifted labels", "fashion", _AUDITED), _PAPER),
     Control("Screen and refit", Row("30% noise", "fashion", _NOISY), _PAPER),
-    Control("Refit", Row("No attack", "fashion"), FEDAVG, whole=REFIT),
+    *(
+        Control("Refit", Row(f"No attack, {sites}", "fashion", changes), FEDAVG, whole=REFIT)
+        for sites, changes in {"even sites": "", "q = 0.7": _SKEW, "Dirichlet 0.1": _DIRICHLET}.items()
+    ),
     Control(
         "Witness teleports",
         Row("The paper's variant, `lp`, q = 0.7", "fashion", f"{_SKEW} attack=lp defense.variant=paper"),
